@@ -11,9 +11,10 @@ import torch
 
 import pointsea
 from benchmarks.yardstick import measure
+from pointsea.clock import median_seconds
 from pointsea.ops.conv import conv
+from pointsea.ops.knn import triton_wins
 from pointsea.ops.selfcheck import compare_with_reference
-from pointsea.training.cost import median_seconds
 from pointsea.training.machine import device_name, pick_device
 
 CASES = [
@@ -52,6 +53,9 @@ def main():
             except Exception as failure:  # the rest is still worth the device's time
                 outcome = f"FAILED: {failure!r}"
             print(f"{case} {backend}: {outcome}", flush=True)
+
+    for points, width in ((1024, 3), (1024, 128), (4096, 3)) if device.type == "cuda" else ():
+        print(f"kNN, {points} points of {width}: Triton is right and faster: {triton_wins(device, points, width, 20)}")
 
     for job in ("search", "retrain", "infer"):
         options = [job, f"--device={arguments.device}", "--steps=3", f"--batch={arguments.batch}"]

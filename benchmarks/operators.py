@@ -14,11 +14,11 @@ import torch
 from scipy.spatial import cKDTree
 
 from pointsea import PointSeaConv, knn
+from pointsea.clock import median_seconds
 from pointsea.ops import dag
 from pointsea.ops.conv import conv
 from pointsea.ops.conv_reference import conv_reference
 from pointsea.ops.sampling import farthest_points
-from pointsea.training.cost import median_seconds
 from pointsea.training.machine import prepare_process
 
 SIZES = (256, 1024, 10_000, 100_000)

@@ -16,11 +16,11 @@ import torch.nn.functional as F
 
 import pointsea
 from benchmarks.yardstick import measure
+from pointsea.clock import median_seconds
 from pointsea.data.cache import load_dataset
 from pointsea.ops import dag
 from pointsea.spaces.pointseanet.space import POINTSEANET
 from pointsea.training.bench import make_step, random_problem
-from pointsea.training.cost import median_seconds
 from pointsea.training.machine import prepare_process
 
 CPU = torch.device("cpu")

@@ -18,5 +18,5 @@ class Dense(nn.Module):
         self.norm = nn.BatchNorm1d(outputs)
         self.slope = slope
 
-    def forward(self, x: Tensor, pool: Offsets | None = None) -> Tensor:
-        return normalise(self.linear(x).to(self.linear.weight.dtype), self.norm, self.slope, pool)
+    def forward(self, x: Tensor, pool: Offsets | None = None, share: Tensor | None = None) -> Tensor:
+        return normalise(self.linear(x).to(self.linear.weight.dtype), self.norm, self.slope, pool, share)

@@ -1,6 +1,7 @@
 """The CPU kernel's cases on the Triton kernels: on a GPU if there is one, else in Triton's interpreter."""
 
 import os
+from itertools import accumulate
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pointsea.ops import conv as conv_module
+from pointsea.ops import knn as knn_module
 from pointsea.ops.cuda import conv as cuda
 from tests.helpers import python
 from tests.test_conv import AGGREGATIONS, TWO_LEVEL_DAGS, assert_equals_reference, choices, cloud, relaxed
@@ -52,19 +54,23 @@ COMPILE = """
 import sys, torch, triton
 from triton.backends.compiler import GPUTarget
 from pointsea.ops.conv import _discrete
+from pointsea.ops.cuda import knn
 from pointsea.ops.cuda.conv import LAUNCH, kernels, tile_sizes
 from pointsea.ops.program import lower
+
+def build(kernel, sizes, options):
+    kinds = {"index": "*i32", "offsets": "*i64"} | dict.fromkeys(("points", "width", "k"), "i32")
+    kinds |= dict.fromkeys(sizes, "constexpr")
+    source = triton.compiler.ASTSource(kernel, {name: kinds.get(name, "*fp32") for name in kernel.arg_names}, sizes)
+    binary = triton.compile(source, GPUTarget("cuda", int(sys.argv[1]), 32), options)
+    print(len(binary.asm["cubin"]), binary.metadata.shared)
 
 search = lower((((True,) * 4,),) * 3)
 retrain = _discrete((("e3",), ("e2",), ("e4",)), torch.device("cpu"), torch.float32)[0]
 for program, sizes in ((search, tile_sizes(32, 9)), (retrain, tile_sizes(128, 20))):
     for name in ("forward", "backward"):
-        kernel = kernels(program, "max")[name]
-        kinds = {"index": "*i32", "points": "i32", "k": "i32"} | dict.fromkeys(sizes, "constexpr")
-        signature = {argument: kinds.get(argument, "*fp32") for argument in kernel.arg_names}
-        source = triton.compiler.ASTSource(kernel, signature, sizes)
-        binary = triton.compile(source, GPUTarget("cuda", int(sys.argv[1]), 32), LAUNCH)
-        print(len(binary.asm["cubin"]), binary.metadata.shared)
+        build(kernels(program, "max")[name], sizes, LAUNCH)
+build(knn.nearest, knn.tile_sizes(1024), knn.LAUNCH)
 """
 
 
@@ -72,4 +78,28 @@ for program, sizes in ((search, tile_sizes(32, 9)), (retrain, tile_sizes(128, 20
 def test_the_papers_kernels_compile_and_fit_in_shared_memory(architecture, shared_kib):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     built = [list(map(int, line.split())) for line in python(COMPILE, architecture, env=environment).splitlines()]
-    assert [size > 0 and shared <= shared_kib * 1024 for size, shared in built] == [True] * 4, built
+    assert [size > 0 and shared <= shared_kib * 1024 for size, shared in built] == [True] * 5, built
+
+
+@settings(max_examples=8)
+@given(st.lists(st.integers(9, 70), min_size=1, max_size=3), st.integers(1, 6), st.integers(1, 9))
+def test_knn_in_clouds_of_any_sizes(sizes, width, k):
+    offsets = (0, *accumulate(sizes))
+    x = torch.randn(offsets[-1], width, generator=torch.Generator().manual_seed(k))
+    assert knn_module._in_triton(x.to(DEVICE), offsets, k).cpu().equal(knn_module.knn_reference(x.double(), offsets, k))
+
+
+def test_knn_stays_within_each_cloud_whatever_the_values():
+    x = torch.cat([torch.zeros(10, 3), torch.full((9, 3), torch.nan)])
+    index = knn_module._in_triton(x.to(DEVICE), (0, 10, 19), 9).cpu()
+    assert index[:, 0].tolist() == list(range(19))
+    assert index[:10].max() < 10
+    assert index[10:].sort().values.tolist() == [list(range(10, 19))] * 9
+
+
+@pytest.mark.parametrize(("seconds", "wrong", "used"), [((1, 2), 0, True), ((2, 1), 0, False), ((1, 2), 1, False)])
+def test_the_knn_kernel_is_used_only_if_it_is_right_and_faster(monkeypatch, seconds, wrong, used):
+    kernel, clock = knn_module._in_triton, iter(seconds)
+    monkeypatch.setattr(knn_module, "median_seconds", lambda *_: next(clock))
+    monkeypatch.setattr(knn_module, "_in_triton", lambda *inputs: kernel(*inputs) + wrong)
+    assert knn_module.triton_wins.__wrapped__(DEVICE, 32, 3, 4, clouds=2) == used

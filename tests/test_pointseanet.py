@@ -217,3 +217,14 @@ def test_random_genotypes_survive_json_and_train(seed, levels, convs):
 def test_wrong_genotypes_are_refused(change, message):
     with pytest.raises(ValidationError, match=message):
         POINTSEANET.read_genotype(POINTSEANET.named_genotypes["fixed"] | change)
+
+
+def test_sorting_a_large_cloud_changes_nothing(monkeypatch):
+    settings = POINTSEANET.settings.from_flat(POINTSEANET.presets["cpu"])
+    model = Model(settings, POINTSEANET.named_genotypes["fixed"], "", ["a", "b"], 3).eval()
+    seen, clouds = [], torch.randn(2, 90, 3, generator=torch.Generator().manual_seed(0))
+    model.network.head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    model(clouds)
+    monkeypatch.setattr("pointsea.spaces.pointseanet.network._SORTED_POINTS", 50)
+    model(clouds)
+    torch.testing.assert_close(*seen)

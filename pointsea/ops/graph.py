@@ -1,6 +1,7 @@
 """The neighbour lists of a batch of clouds."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -26,6 +27,18 @@ class Graph:
         if len(index) == 0 or index.min() < 0 or index.max() >= len(index):
             raise ValueError(f"neighbours must be rows 0 to {len(index) - 1} of the same points")
         return cls(index.to(torch.int32, copy=True).contiguous(), (0, len(index)))
+
+
+@lru_cache(maxsize=64)
+def offsets_on(offsets: Offsets, device: torch.device) -> Tensor:
+    """Most batches have the same offsets, so a device gets them once."""
+    with torch.inference_mode(False):  # the cached tensor outlives the caller's mode
+        return torch.tensor(offsets, device=device)
+
+
+def cloud_numbers(offsets: Offsets, device: torch.device) -> Tensor:
+    """Each point's cloud, [N]."""
+    return torch.repeat_interleave(offsets_on(offsets, device).diff(), output_size=offsets[-1])
 
 
 def common_size(offsets: Offsets) -> int | None:

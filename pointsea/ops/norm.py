@@ -14,14 +14,19 @@ from pointsea.ops.graph import Offsets, common_size
 RELU, LEAKY, LINEAR = 0.0, 0.2, 1.0  # slopes below zero
 
 
-def normalise(x: Tensor, norm: nn.BatchNorm1d, slope: float, pool: Offsets | None = None) -> Tensor:
-    """LeakyReLU(norm(x)) of [N, C]; with `pool`, each cloud's maximum and mean of that, [B, 2C]."""
+def normalise(
+    x: Tensor, norm: nn.BatchNorm1d, slope: float, pool: Offsets | None = None, share: Tensor | None = None
+) -> Tensor:
+    """LeakyReLU(norm(x)) of [N, C], times a positive `share`; with `pool`, each cloud's maximum and mean, [B, 2C]."""
     fused = is_fusable(x) and x.shape[1] % LANES == 0 and len(x) > 1
-    return (normalise_fused if fused else normalise_reference)(x, norm, slope, pool)
+    return (normalise_fused if fused else normalise_reference)(x, norm, slope, pool, share)
 
 
-def normalise_reference(x: Tensor, norm: nn.BatchNorm1d, slope: float, pool: Offsets | None = None) -> Tensor:
+def normalise_reference(
+    x: Tensor, norm: nn.BatchNorm1d, slope: float, pool: Offsets | None = None, share: Tensor | None = None
+) -> Tensor:
     x = norm(x) if slope == LINEAR else F.leaky_relu(norm(x), slope, inplace=True)
+    x = x if share is None else x * share
     if pool is None:
         return x
     size = common_size(pool)

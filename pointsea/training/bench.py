@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from pointsea import registry
+from pointsea.clock import median_seconds
 from pointsea.data.dataset import Dataset
 from pointsea.settings import Settings
-from pointsea.training.cost import median_seconds
 from pointsea.training.learner import Learner
 from pointsea.training.machine import pick_precision
 from pointsea.training.retrain import Retraining

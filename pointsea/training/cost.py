@@ -1,28 +1,14 @@
 """What a network costs to store and to run."""
 
-import statistics
-import time
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import nn
 
+from pointsea.clock import median_seconds
 from pointsea.data.dataset import Batch
 
 _LATENCY_RUNS = 9
-
-
-def median_seconds(work: Callable[[], object], runs: int, device: torch.device) -> float:
-    """After one run that is not counted."""
-    seconds = []
-    for _ in range(runs + 1):
-        start = time.perf_counter()
-        work()
-        if device.type == "cuda":
-            torch.cuda.synchronize(device)
-        seconds.append(time.perf_counter() - start)
-    return statistics.median(seconds[1:])
 
 
 @torch.no_grad()

@@ -51,7 +51,10 @@ class _FusedNorm(torch.autograd.Function):
         return d_x, torch.from_numpy(stats[D_WEIGHT].copy()), torch.from_numpy(stats[D_BIAS].copy()), None, None, None
 
 
-def normalise_fused(x: Tensor, norm: nn.BatchNorm1d, slope: float, pool: Offsets | None) -> Tensor:
+def normalise_fused(
+    x: Tensor, norm: nn.BatchNorm1d, slope: float, pool: Offsets | None, share: Tensor | None
+) -> Tensor:
     if pool and (pool[0] != 0 or pool[-1] != len(x) or any(np.diff(pool) <= 0)):
         raise ValueError(f"offsets must rise from 0 to the {len(x)} points")
-    return _FusedNorm.apply(x.contiguous(), norm.weight, norm.bias, norm, slope, pool)
+    weight, bias = (norm.weight, norm.bias) if share is None else (norm.weight * share, norm.bias * share)
+    return _FusedNorm.apply(x.contiguous(), weight, bias, norm, slope, pool)

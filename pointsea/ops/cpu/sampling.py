@@ -10,7 +10,7 @@ from numba import prange
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pointsea.ops.cpu.knn_block import Floats
+from pointsea.ops.cpu.knn_block import Floats, Rows
 from pointsea.ops.cpu.launch import helper, kernel, use_torch_threads
 from pointsea.ops.cpu.simd import LANES, bits, fma, highest, load, lowest_bit, maximum, splat, store, where
 from pointsea.ops.cpu.tree import build_tree, can_split
@@ -75,35 +75,44 @@ def _sample_cloud(points: Floats, buckets: Floats, size: int, taken: Integers) -
         taken[place] = _find(_row(points, GAP), start, start + size, gap)
 
 
+@helper
+def _sample_buckets(cloud: Floats, order: Rows, ranges: Integers, boxes: Floats, taken: Integers) -> None:
+    """Bucket b is order[ranges[b, 0]:ranges[b, 1]], within boxes[b], which is [low and high, 3]."""
+    size = 0
+    for bucket in range(len(ranges)):
+        size = max(size, -((ranges[bucket, 0] - ranges[bucket, 1]) // LANES) * LANES)
+    points = np.full((GAP + 1, len(ranges) * size), -1, np.float32)
+    buckets = np.full((WIDEST + 1, -(-len(ranges) // LANES) * LANES), -1, np.float32)
+    for bucket in range(len(ranges)):
+        buckets[WIDEST, bucket] = np.inf
+        for c in range(3):
+            buckets[LOW + c, bucket], buckets[HIGH + c, bucket] = boxes[bucket, 0, c], boxes[bucket, 1, c]
+        for place in range(ranges[bucket, 0], ranges[bucket, 1]):
+            slot = bucket * size + place - ranges[bucket, 0]
+            for c in range(3):
+                points[c, slot] = cloud[order[place], c]
+            points[GAP, slot] = np.inf
+            if order[place] == 0:
+                taken[0] = slot
+    _sample_cloud(points, buckets, size, taken)
+    for place in range(len(taken)):
+        taken[place] = order[ranges[taken[place] // size, 0] + taken[place] % size]
+
+
 @kernel
-def _sample(points: Floats, buckets: Floats, size: int, taken: Integers) -> None:
-    for cloud in prange(len(points)):
-        _sample_cloud(points[cloud], buckets[cloud], size, taken[cloud])
-
-
-def _sample_buckets(clouds: Floats, rows: Integers, boxes: Floats, count: int) -> Integers:
-    """`rows` is [buckets, their size], with -1 for padding, and `boxes` is [buckets, low and high, 3]."""
-    rows = np.concatenate([rows, np.full((len(rows), -rows.shape[1] % LANES), -1)], 1)
-    flat = rows.ravel()
-    points = np.empty((len(clouds), GAP + 1, len(flat)), np.float32)
-    points[:, :GAP], points[:, GAP] = clouds.take(flat, 1).swapaxes(1, 2), np.where(flat < 0, -1, np.inf)
-    buckets = np.full((len(clouds), WIDEST + 1, len(rows) + -len(rows) % LANES), -1, np.float32)
-    buckets[:, :WIDEST, : len(rows)], buckets[:, WIDEST, : len(rows)] = boxes.reshape(-1, WIDEST).T, np.inf
-    taken = np.full((len(clouds), count), (flat == 0).argmax())
-    _sample(points, buckets, rows.shape[1], taken)
-    return flat[taken]
+def _sample(clouds: Floats, order: Rows, ranges: Integers, boxes: Floats, taken: Integers) -> None:
+    for cloud in prange(len(clouds)):
+        _sample_buckets(clouds[cloud], order, ranges, boxes, taken[cloud])
 
 
 def farthest_points_fused(clouds: Tensor, count: int) -> Tensor:
     use_torch_threads()
     arrays, size = clouds.contiguous().numpy(), clouds.shape[1]
+    taken = np.empty((len(arrays), count), np.int64)
     if size < TREE_POINTS or not can_split(clouds):
-        return torch.from_numpy(_sample_buckets(arrays, np.arange(size)[None], _EVERYWHERE, count))
-    taken = []
-    for cloud in arrays:
-        order, ranges, boxes = build_tree(cloud, 0, size, BUCKET_POINTS)
-        starts, stops = ranges[len(ranges) // 2 :].T
-        places = starts[:, None] + np.arange((stops - starts).max())
-        rows = np.where(places < stops[:, None], order.take(places, mode="clip"), -1).astype(np.int64)
-        taken.append(_sample_buckets(cloud[None], rows, boxes[len(boxes) // 2 :], count))
-    return torch.from_numpy(np.concatenate(taken))
+        _sample(arrays, np.arange(size, dtype=np.int32), np.array([[0, size]]), _EVERYWHERE, taken)
+    else:
+        for cloud, own in zip(arrays, taken, strict=True):
+            order, ranges, boxes = build_tree(cloud, 0, size, BUCKET_POINTS)
+            _sample(cloud[None], order, ranges[len(ranges) // 2 :], boxes[len(boxes) // 2 :], own[None])
+    return torch.from_numpy(taken)

@@ -32,11 +32,18 @@ class PointSeaConv(nn.Module):
         self.bias = nn.Parameter(torch.empty(len(self.pairs), width).uniform_(-bound, bound))
         self.norm = nn.BatchNorm1d(width)
 
-    def forward(self, x: Tensor, graph: Graph | Tensor, choice: dag.Choice | Tensor | None = None) -> Tensor:
-        """`graph` comes from `knn`, or is [N, k] rows of `x`. A search passes `choice` in place of `pairs`."""
+    def forward(
+        self, x: Tensor, graph: Graph | Tensor, choice: dag.Choice | Tensor | None = None, share: Tensor | None = None
+    ) -> Tensor:
+        """`graph` comes from `knn`, or is [N, k] rows of `x`.
+
+        A search passes `choice` in place of `pairs`, and the `share` of this operation on its edge.
+        """
         graph = Graph.from_index(graph) if isinstance(graph, Tensor) else graph
         choice = self.pairs if choice is None else choice
-        return normalise(conv(x, graph, self.weight, self.bias, choice, self.aggregation), self.norm, LINEAR)
+        return normalise(
+            conv(x, graph, self.weight, self.bias, choice, self.aggregation), self.norm, LINEAR, share=share
+        )
 
     def macs(self, x: Tensor, graph: Graph, *_: object) -> int:
         return len(x) * count_macs(self.pairs, graph.index.shape[1], x.shape[1])

@@ -1,6 +1,7 @@
 """The network of stacked cells. A genotype's network and the supernet differ only in their wires."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -16,6 +17,8 @@ from pointsea.spaces.pointseanet.conv import PointSeaConv
 from pointsea.spaces.pointseanet.genotype import EDGES, NODES, Convolution, Genotype, operations
 from pointsea.spaces.pointseanet.settings import SearchSettings, Shape
 from pointsea.tasks.task import Task
+
+_SORTED_POINTS = 20_000
 
 
 class Wire(NamedTuple):
@@ -64,14 +67,17 @@ class Cell(nn.Module):
     def forward(self, states: list[Tensor], graph: Graph | None, mixture: Mixture | None) -> Tensor:
         """`states` are the two inputs after `self.inputs`. Wires come in order of their nodes."""
         for number, (wire, operation) in enumerate(zip(self.wires, self.operations, strict=True)):
-            if wire.conv is None:
-                out = operation(states[wire.source])
+            x, share = states[wire.source], mixture.wires[number] if mixture else None
+            if wire.conv is not None:
+                out = operation(x, graph, mixture.convs[wire.conv] if mixture else None, share)
+            elif wire.operation == "mlp":
+                out = operation(x, share=share)
             else:
-                out = operation(states[wire.source], graph, mixture.convs[wire.conv] if mixture else None)
+                out = x if share is None else x * share
             if len(states) == wire.node + 2:
-                states.append(out * mixture.wires[number] if mixture else out)
+                states.append(out)
             else:
-                states[-1] = torch.addcmul(states[-1], out, mixture.wires[number]) if mixture else states[-1] + out
+                states[-1] = states[-1] + out
         return torch.cat(states[1:], -1)
 
 
@@ -100,12 +106,23 @@ class Network(nn.Module):
         return cls(wires, [blank] * settings.convs, settings, task, channels)
 
     def forward(self, batch: Batch, mixture: Mixture | None = None) -> Tensor:
-        graph = self.neighbours(batch.points[:, :3], batch.offsets) if self.graph == "xyz" else None
-        outputs = [self.stem(batch.points)] * 2
+        order = _spatial_order(batch) if self.graph == "xyz" else None
+        points = batch.points if order is None else batch.points.index_select(0, order)
+        graph = self.neighbours(points[:, :3], batch.offsets) if self.graph == "xyz" else None
+        outputs = [self.stem(points)] * 2
         for cell in self.cells:
             assert isinstance(cell, Cell)
             states = [dense(x) for dense, x in zip(cell.inputs, outputs[-2:], strict=True)]
             if self.graph == "features":
                 graph = self.neighbours(states[1], batch.offsets)
             outputs.append(cell(states, graph, mixture))
-        return self.head(torch.cat(outputs[1:], -1), batch)
+        features = torch.cat(outputs[1:], -1)
+        return self.head(features if order is None else features.index_select(0, order.argsort()), batch)
+
+
+def _spatial_order(batch: Batch) -> Tensor | None:
+    """For clouds that outgrow a CPU's cache: rows sorted along a skew line, so neighbours lie close in memory."""
+    if not batch.points.is_cpu or len(batch.points) < len(batch) * _SORTED_POINTS:
+        return None
+    along = batch.points[:, :3].detach().double() @ torch.tensor([1, 0.6, 0.4], dtype=torch.float64)
+    return torch.cat([along[start:stop].argsort(stable=True) + start for start, stop in pairwise(batch.offsets)])

@@ -1,0 +1,47 @@
+"""kNN in Triton. A block keeps a few points' distances to their whole cloud in registers: no N x N array exists."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from pointsea.ops.graph import Offsets, offsets_on
+
+_TILE_VALUES = 2**14
+LAUNCH = {"num_warps": 8}
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def nearest(  # type: ignore[no-untyped-def]
+    channels, offsets, index, points, width, k, QUERIES: tl.constexpr, CLOUD: tl.constexpr
+):
+    """`channels` is the features transposed, [width, points]."""
+    first, stop = tl.load(offsets + tl.program_id(1)), tl.load(offsets + tl.program_id(1) + 1)
+    queries, candidates = first + tl.program_id(0) * QUERIES + tl.arange(0, QUERIES), first + tl.arange(0, CLOUD)
+    squares, row = tl.zeros((QUERIES, CLOUD), tl.float32), channels
+    for _ in range(width):
+        own, others = tl.load(row + queries, queries < stop, 0.0), tl.load(row + candidates, candidates < stop, 0.0)
+        difference = own[:, None] - others[None, :]
+        squares += difference * difference
+        row += points
+    # NaN features must still give rows of this cloud, which the convolution reads unchecked.
+    squares = tl.where(candidates[None, :] < stop, tl.where(squares < 3e38, squares, 3e38), float("inf"))
+    squares = tl.where(queries[:, None] == candidates[None, :], -1.0, squares)
+    for place in range(k):
+        found = first + tl.argmin(squares, 1)
+        tl.store(index + queries * k + place, found, queries < stop)
+        squares = tl.where(candidates[None, :] == found[:, None], float("inf"), squares)
+
+
+def tile_sizes(largest: int) -> dict[str, int]:
+    cloud = max(16, 1 << (largest - 1).bit_length())
+    return {"QUERIES": min(cloud, _TILE_VALUES // cloud), "CLOUD": cloud}
+
+
+def knn_triton(x: Tensor, offsets: Offsets, k: int) -> Tensor:
+    largest = int(torch.tensor(offsets).diff().max())
+    index, sizes = x.new_empty(len(x), k, dtype=torch.int32), tile_sizes(largest)
+    launch = nearest[-(-largest // sizes["QUERIES"]), len(offsets) - 1]
+    with torch.cuda.device_of(x):
+        launch(x.T.contiguous(), offsets_on(offsets, x.device), index, *x.shape, k, **sizes, **LAUNCH)
+    return index
