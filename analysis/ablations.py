@@ -1,21 +1,23 @@
 """The long ablation table.
 
-Ablations with the very same base form one *table*, whichever folders, datasets and seeds they come from. All other
-sweeps' configs form the table `configs`. A cell pools trials that differ in the seed alone.
+Ablations with the very same base form one *table*, whichever folders, datasets and seeds they come from. Tables of
+different tasks, each with its own base, are set side by side. All other sweeps' configs form the table `configs`.
+A cell pools trials that differ in the seed alone.
 """
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
 from pointsea.analysis import published
+from pointsea.analysis.folds import pooled
 from pointsea.analysis.merge import GAP, Merged, Observation, counted, distinct_labels
 from pointsea.analysis.schema import frame
 from pointsea.analysis.stats import holm, mean_ranks, paired, summarise
-from pointsea.records.schema import Config, describe_changes
+from pointsea.records.schema import DAMAGES, Config, describe_changes
 from pointsea.settings import Flat
 
 CONFIGS = "configs"
@@ -61,17 +63,40 @@ def _group(merged: Merged) -> list[_Table]:
     return list(tables.values())
 
 
-def _cell(group: list[Observation], metrics: list[str]) -> tuple[Row, dict[tuple[str, str], dict[int, float]]]:
+def _side_by_side(merged: Merged, tables: list[_Table]) -> list[list[_Table]]:
+    """Tables of one preset and method join if no task has two of them, and rows of one name make the same changes."""
+    families: dict[object, list[_Table]] = defaultdict(list)
+    specs = {id(table): merged.sweeps[table.sweeps[0]].manifest.spec for table in tables}
+    kinds = {key: (spec["preset"], spec["settings"]["method"], spec["settings"]["task"]) for key, spec in specs.items()}
+    uses = Counter(kinds[id(table)] for table in tables if table.base)
+    for table in tables:
+        kind = kinds[id(table)]
+        families[kind[:2] if table.base and uses[kind] == 1 else id(table)].append(table)
+    groups = []
+    for family in families.values():
+        meanings: dict[tuple[str, str], set[str]] = defaultdict(set)
+        for table in family:
+            for factor, lines in table.lines.items():
+                for (value, _), config in lines.items():
+                    meanings[factor, value] |= {json.dumps(config.changes, sort_keys=True)} - {"{}"}
+        groups += [family] if all(len(own) < 2 for own in meanings.values()) else [[table] for table in family]
+    return groups
+
+
+def _cell(group: list[Observation]) -> tuple[Row, dict[tuple[str, str], dict[int, float]]]:
     """A cell's mean costs, and its scores by (split, metric) and seed."""
-    trial = group[0].trial
-    splits = ["val"] * (not trial.config.settings["retrain.refit"]) + ["test", "test_voted"]
+    trial, metrics, held_out = group[0].trial, group[0].metrics, group[0].data.held_out
+    splits = ["val"] * (not (trial.config.settings["retrain.refit"] or group[0].is_pooled)) + [
+        held_out,
+        f"{held_out}_voted",
+    ]
     scores: dict[tuple[str, str], dict[int, float]] = {(split, metric): {} for split in splits for metric in metrics}
     if trial.plan.search_id:
         scores["search", GAP] = {}
     costs: dict[str, list[float]] = defaultdict(list)
     for seen in group:
         for key, value in seen.scores().items():
-            scores[key][seen.trial.plan.seed] = value
+            scores.setdefault(key, {})[seen.trial.plan.seed] = value
         if seen.trial.state == "complete" and (run := seen.trial.run) and run.result:
             costs["params"].append(run.result.params)
             costs["macs"].append(run.result.macs)
@@ -84,24 +109,30 @@ def _cell(group: list[Observation], metrics: list[str]) -> tuple[Row, dict[tuple
 def _statistics(merged: Merged, table: _Table) -> dict[str, list[Row]]:
     """By identity, a row for each dataset, split and metric."""
     groups: dict[tuple[str, str], list[Observation]] = defaultdict(list)
-    for seen in counted(seen for seen in merged.observations if seen.sweep in table.sweeps):
+    observations = counted(seen for seen in merged.observations if seen.sweep in table.sweeps)
+    for seen in (*observations, *pooled(observations)):
         groups[seen.identity, seen.dataset].append(seen)
-    cells = {key: _cell(group, list(merged.sweeps[group[0].sweep].manifest.metrics)) for key, group in groups.items()}
+    cells = {key: _cell(group) for key, group in groups.items()}
     rows: dict[str, list[Row]] = defaultdict(list)
     families: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
     for (identity, dataset), (costs, scores) in cells.items():
+        first = groups[identity, dataset][0]
+        score = next(iter(first.metrics))
+        directions = first.metrics | {GAP: "min"} | {f"{score}_{damage}": first.metrics[score] for damage in DAMAGES}
         for (split, metric), by_seed in scores.items():
             row = {
                 "dataset": dataset,
+                "task": first.task,
+                "is_score": metric == score,
                 "split": split,
                 "metric": metric,
-                "direction": merged.directions[metric],
+                "direction": directions[metric],
                 **costs,
             }
             row |= summarise(list(by_seed.values()))._asdict()
-            row |= {"missing": len(groups[identity, dataset]) - len(by_seed), "synthetic": dataset in merged.synthetic}
+            row |= {"missing": len(groups[identity, dataset]) - len(by_seed), "synthetic": first.data.synthetic}
             if table.base and identity != table.base:
-                delta, p = paired(by_seed, cells[table.base, dataset][1].get((split, metric), {}))
+                delta, p = paired(by_seed, cells.get((table.base, dataset), ({}, {}))[1].get((split, metric), {}))
                 row |= {"delta": delta.mean, "delta_n": delta.n, "p_value": p}
                 row |= {"delta_ci_low": delta.ci_low, "delta_ci_high": delta.ci_high}
                 families[dataset, split, metric].append(row)
@@ -112,19 +143,20 @@ def _statistics(merged: Merged, table: _Table) -> dict[str, list[Row]]:
     return rows
 
 
-def _rank(lines: list[list[Row]]) -> None:
-    """Among the lines of one factor, across datasets."""
-    columns: dict[tuple[str, str], dict[str, list[float | None]]] = defaultdict(
-        lambda: defaultdict(lambda: [None] * len(lines))
-    )
-    for place, rows in enumerate(lines):
-        for row in rows:
-            columns[row["split"], row["metric"]][row["dataset"]][place] = row["mean"]
-    directions = {row["metric"]: row["direction"] for rows in lines for row in rows}
-    ranks = {key: mean_ranks(list(by_dataset.values()), directions[key[1]]) for key, by_dataset in columns.items()}
-    for place, rows in enumerate(lines):
-        for row in rows:
-            row["mean_rank"] = own[place] if (own := ranks[row["split"], row["metric"]]) else None
+def _rank(rows: list[Row]) -> None:
+    """Among the lines of each factor, across datasets. The scores of different tasks rank together."""
+    families: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
+    for row in rows:
+        families[row["factor"], row["split"], "" if row["is_score"] else row["metric"]].append(row)
+    for family in families.values():
+        places = {value: place for place, value in enumerate(dict.fromkeys(row["value"] for row in family))}
+        columns: dict[tuple[str, str], list[float | None]] = {}
+        for row in family:
+            signed = row["mean"] if row["direction"] == "max" or row["mean"] is None else -row["mean"]
+            columns.setdefault((row["dataset"], row["task"]), [None] * len(places))[places[row["value"]]] = signed
+        ranks = mean_ranks(list(columns.values()), "max")
+        for row in family:
+            row["mean_rank"] = ranks[places[row["value"]]] if ranks else None
 
 
 def _factor_rows(merged: Merged, table: _Table, factor: str, statistics: dict[str, list[Row]]) -> list[Row]:
@@ -133,32 +165,28 @@ def _factor_rows(merged: Merged, table: _Table, factor: str, statistics: dict[st
     labels = distinct_labels(configs, lambda line: line[0] or details[line[1]], lambda line: details[line[1]])
     varied = {key for config in configs.values() for key in config.changes} if table.base else set()
     controlled = bool(table.base) or not any(merged.sweeps[name].manifest.sampled for name in table.sweeps)
-    lines = []
+    rows = []
     for line, config in configs.items():
         about = {"factor": factor, "value": labels[line], "is_base": line[1] == table.base, "controlled": controlled}
-        lines.append([row | about for row in statistics[line[1]]])
-        if figure := published.look_up(config.settings, varied):
-            for row in lines[-1]:
-                if (row["dataset"], row["split"], row["metric"]) == (
-                    published.DATASET,
-                    published.SPLIT,
-                    published.METRIC,
-                ):
-                    row["published"], row["published_source"] = figure
-    _rank(lines)
-    return [row for rows in lines for row in rows]
+        for row in statistics[line[1]]:
+            figure = published.look_up(row["dataset"], row["metric"], config.settings, varied)
+            cited = figure if figure and row["split"] == published.SPLIT else (None, None)
+            rows.append(row | about | {"published": cited[0], "published_source": cited[1]})
+    return rows
 
 
 def ablations(merged: Merged) -> pd.DataFrame:
-    tables, rows = _group(merged), []
-    bases = _differences([table.base for table in tables if table.base])
-    for table in tables:
-        name = (
-            " + ".join(table.sweeps) + (f" with {bases[table.base]}" if len(bases) > 1 else "")
-            if table.base
-            else CONFIGS
-        )
-        statistics = _statistics(merged, table)
-        for factor in table.lines:
-            rows += [row | {"table": name} for row in _factor_rows(merged, table, factor, statistics)]
+    groups, rows = _side_by_side(merged, _group(merged)), []
+    bases = _differences([table.base for table, *others in groups if table.base and not others])
+    for group in groups:
+        name = " + ".join(sweep for table in group for sweep in table.sweeps) if group[0].base else CONFIGS
+        name += f" with {bases[group[0].base]}" if len(bases) > 1 and group[0].base in bases else ""
+        own: dict[str, list[Row]] = defaultdict(list)
+        for table in group:
+            statistics = _statistics(merged, table)
+            for factor in table.lines:
+                own[factor] += [row | {"table": name} for row in _factor_rows(merged, table, factor, statistics)]
+        joined = [row for factor_rows in own.values() for row in factor_rows]
+        _rank(joined)
+        rows += joined
     return frame("ablations", rows)

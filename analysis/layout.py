@@ -10,9 +10,11 @@ import pandas as pd
 
 from pointsea.analysis.published import PAPER
 from pointsea.errors import InputError, unknown
+from pointsea.records.schema import DAMAGES
 
 Split = Literal["val", "test", "test_voted"]
 Row = dict[str, Any]  # of the long table, with None for null
+_Figures = dict[tuple[str, str, str], dict[tuple[str, str], Row]]  # published ones, by line and column
 
 SIGNIFICANCE = 0.05
 _SPLIT_NAMES = {"val": "validation", "test": "test, without voting", "test_voted": "test, with voting"}
@@ -27,7 +29,7 @@ class Line:
     params: float | None
     seconds: float | None  # of one trial, its search included
     rank: float | None  # by the first metric
-    published: float | None
+    published: list[float | None]  # one for each of the layout's published columns
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Layout:
     headings: list[str]
     lines: list[Line]
     has_base: bool
-    has_published: bool
+    published: list[str]  # headings
     note: str
 
 
@@ -49,6 +51,10 @@ def _mean(rows: list[Row], *names: str) -> float | None:
 
 def _note(split: str, rows: list[Row], has_base: bool, sources: set[str]) -> str:
     sentences = [f"Scores in % on {_SPLIT_NAMES[split]}: mean ± standard deviation over n seeds [95% t interval]."]
+    if any(row["direction"] == "min" for row in rows):
+        sentences.append("Errors are times 100, and lower is better.")
+    if any(row["split"] != split for row in rows):
+        sentences.append("A dataset marked (validation) has no test labels.")
     if has_base:
         sentences.append(
             "Δ is the seed-paired difference from the base; p is Holm-corrected within its column, "
@@ -73,52 +79,49 @@ def lay_out(
     for metric in metrics:
         if metric not in known:
             raise unknown("metric", metric, known) if known else InputError("no config has been planned yet")
-    figures = ablations.dropna(subset="published") if published else ablations.iloc[:0]
-    sources = {
-        (row.table, row.factor, row.value): (row.published, row.published_source) for row in figures.itertuples()
-    }
-    chosen = ablations[(ablations["split"] == split) & ablations["metric"].isin(metrics or known)]
-    tables: dict[str, dict[tuple[str, str], list[Row]]] = defaultdict(lambda: defaultdict(list))
-    records: Any = chosen.astype(object).where(chosen.notna(), None).to_dict("records")
-    for row in records:
-        tables[row["table"]][row["factor"], row["value"]].append(row)
-    return [_lay_out_table(name, split, lines, sources) for name, lines in tables.items()]
+    sources: _Figures = defaultdict(dict)
+    for row in _records(ablations.dropna(subset="published") if published else ablations.iloc[:0]):
+        sources[row["table"], row["factor"], row["value"]][row["dataset"], row["metric"]] = row
+    is_tested = ablations["dataset"].isin(ablations.loc[ablations["split"] == "test", "dataset"])
+    shown = (ablations["split"] == split) | (~is_tested & (ablations["split"] == split.replace("test", "val")))
+    tables: dict[tuple[str, bool], dict[tuple[str, str], list[Row]]] = defaultdict(lambda: defaultdict(list))
+    for row in _records(ablations[shown & ablations["metric"].isin(metrics or known)]):
+        is_apart = not metrics and row["metric"].rpartition("_")[2] in DAMAGES
+        tables[row["table"], is_apart][row["factor"], row["value"]].append(row)
+    return [
+        _lay_out_table(f"{name}: robustness" if is_apart else name, split, lines, sources)
+        for (name, is_apart), lines in tables.items()
+    ]
 
 
-def _lay_out_table(name: str, split: str, by_line: dict[tuple[str, str], list[Row]], sources: dict[Any, Any]) -> Layout:
+def _records(table: pd.DataFrame) -> list[Row]:
+    records: Any = table.astype(object).where(table.notna(), None).to_dict("records")
+    return records
+
+
+def _lay_out_table(name: str, split: str, by_line: dict[tuple[str, str], list[Row]], sources: _Figures) -> Layout:
     every = [row for rows in by_line.values() for row in rows]
     headings = {
-        (row["dataset"], row["metric"]): f"{row['dataset']}{' (synthetic)' * row['synthetic']} {row['metric']}"
+        (row["dataset"], row["metric"]): (
+            f"{row['dataset']}{' (synthetic)' * row['synthetic']}{' (validation)' * (row['split'] != split)} "
+            f"{row['metric']}"
+        )
         for row in every
     }
-    lines, cited = [], set()
-    for (factor, value), rows in by_line.items():
+    figures = {line: sources.get((name, *line), {}) for line in by_line}
+    cited = [column for column in headings if any(column in own for own in figures.values())]
+    lines = []
+    for line, rows in by_line.items():
         cells = {(row["dataset"], row["metric"]): row for row in rows}
-        figure, source = sources.get((name, factor, value), (None, None))
-        cited |= {source} - {None}
         costs = _mean(rows, "params"), _mean(rows, "search_seconds", "retrain_seconds")
-        lines.append(
-            Line(
-                factor,
-                value,
-                rows[0]["is_base"],
-                [cells.get(c) for c in headings],
-                *costs,
-                rows[0]["mean_rank"],
-                figure,
-            )
-        )
+        own = [figures[line].get(column, {}).get("published") for column in cited]
+        is_base = any(row["is_base"] for row in rows)
+        lines.append(Line(*line, is_base, [cells.get(c) for c in headings], *costs, rows[0]["mean_rank"], own))
     has_base = any(line.is_base for line in lines)
-    return Layout(
-        name,
-        split,
-        list(headings),
-        list(headings.values()),
-        lines,
-        has_base,
-        bool(cited),
-        _note(split, every, has_base, cited),
-    )
+    tables = {own[column]["published_source"] for own in figures.values() for column in cited if column in own}
+    published = [f"{dataset} {metric} (published)" for dataset, metric in cited]
+    note = _note(split, every, has_base, tables)
+    return Layout(name, split, list(headings), list(headings.values()), lines, has_base, published, note)
 
 
 def _interval(low: float | None, high: float | None, sign: str = "") -> str:
@@ -153,7 +156,7 @@ def header(layout: Layout) -> list[str]:
         "Params (M)",
         "Minutes",
         "Mean rank",
-        *["modelnet40 (published)"] * layout.has_published,
+        *layout.published,
     ]
 
 
@@ -169,6 +172,6 @@ def body(layout: Layout) -> list[list[tuple[str, str]]]:
         for cell in line.cells:
             row += [_score(cell), _difference(cell)] if layout.has_base else [_score(cell)]
         row += [number(line.params, 1e-6, 3), number(line.seconds, 1 / 60, 2), number(line.rank, 1, 1)]
-        rows.append(row + [number(line.published, 100, 1)] * layout.has_published)
+        rows.append(row + [number(figure, 100, 1) for figure in line.published])
         previous = line.factor
     return rows

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from pointsea.errors import InputError
-from pointsea.records.schema import Config, Direction
+from pointsea.records.schema import DAMAGES, Config, DataRecord, Direction
 from pointsea.records.store import Location
 from pointsea.records.sweep import Sweep, Trial
 from pointsea.settings import Flat
@@ -24,6 +24,13 @@ class Observation:
     trial: Trial
     dataset: str  # its name, with the fingerprint if that name stands for different data
     identity: str  # of the settings: trials with the same differ in dataset or seed alone
+    data: DataRecord
+    metrics: dict[str, Direction]  # the task's score first
+    is_pooled: bool = False  # over the folds of a cross-validation
+
+    @property
+    def task(self) -> str:
+        return str(self.trial.config.settings["task"])
 
     @property
     def key(self) -> tuple[str, str, int]:
@@ -34,9 +41,13 @@ class Observation:
         run, search = self.trial.run, self.trial.search
         if self.trial.state != "complete" or run is None or run.result is None:
             return {}
-        scores = {
-            (split, name): value for split, own in run.result.scores.items() for name, value in own.metrics.items()
-        }
+        scores, score = {}, next(iter(self.metrics))
+        for name, own in run.result.scores.items():
+            split, _, damage = name.partition("_")
+            if damage in DAMAGES:
+                scores[split, f"{score}_{damage}"] = own.metrics[score]
+            else:
+                scores |= {(name, metric): value for metric, value in own.metrics.items()}
         return scores if search is None or search.gap is None else scores | {("search", GAP): search.gap}
 
 
@@ -85,14 +96,19 @@ class Merged:
         data = {(name, record.fingerprint): record for sweep in sweeps for name, record in sweep.manifest.data.items()}
         self._datasets = distinct_labels(data, lambda key: key[0], lambda key: key[1][:8])
         self.synthetic = {self._datasets[key] for key, record in data.items() if record.synthetic}
-        self.directions: dict[str, Direction] = {GAP: "min"}
         self.by_config: dict[tuple[str, int], list[Observation]] = {}
         for name, sweep in self.sweeps.items():
-            self.directions |= sweep.manifest.metrics
             for config in sweep.configs.values():
                 identity = json.dumps(self.settings(sweep, config), sort_keys=True)
                 self.by_config[name, config.number] = [
-                    Observation(name, trial, self.dataset(sweep, trial.plan.dataset), identity)
+                    Observation(
+                        name,
+                        trial,
+                        self.dataset(sweep, trial.plan.dataset),
+                        identity,
+                        sweep.manifest.data[trial.plan.dataset],
+                        sweep.manifest.metrics,
+                    )
                     for trial in sweep.trials_of(config)
                 ]
         self.observations = [observation for group in self.by_config.values() for observation in group]

@@ -33,7 +33,7 @@ def _explored(merged: Merged, tables: dict[str, pd.DataFrame]) -> list[dict[str,
         best = [
             {"Config": config.number, "Settings": describe_changes(config.changes)}
             | {
-                heading: f"{100 * (sweep.mean_score(config, split) or 0):.2f}"
+                heading: "" if (score := sweep.mean_score(config, split)) is None else f"{100 * score:.2f}"
                 for heading, split in (("Validation", "val"), ("Test", "test"))
             }
             for config in ranked[:MOST_BEST]

@@ -54,7 +54,7 @@ COLUMNS = {
         ("best pareto controlled", _BOOL),
     ),
     "ablations": _columns(
-        ("table factor value dataset split metric direction", _TEXT),
+        ("table factor value dataset task split metric direction", _TEXT),
         ("synthetic controlled is_base", _BOOL),
         ("mean std", _FLOAT),
         ("n missing", _INT),

@@ -1,13 +1,12 @@
 """Laid-out tables as Markdown, LaTeX and CSV. Names that users chose stay text in each."""
 
-import csv
-import io
 import re
 from functools import cache
 
 from pylatexenc.latexencode import unicode_to_latex
 
 from pointsea.analysis.layout import Layout, body, header
+from pointsea.spreadsheet import csv_text
 
 _STATISTICS = ["mean", "std", "n", "missing", "ci_low", "ci_high"]
 _STATISTICS += ["delta", "delta_n", "delta_ci_low", "delta_ci_high", "p_holm"]
@@ -69,12 +68,6 @@ def latex(layouts: list[Layout]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _inert(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula. Plain numbers are safe."""
-    risky = isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) and not re.fullmatch(r"-[\d.]+", value)
-    return f"'{value}" if risky else value
-
-
 def wide_csv(layouts: list[Layout]) -> str:
     """All tables in one, with every statistic as a number and scores as fractions."""
     rows = []
@@ -90,9 +83,6 @@ def wide_csv(layouts: list[Layout]) -> str:
                 row |= {f"{heading} {name}": cell and cell[name] for name in _STATISTICS}
             row |= {"params": line.params, "seconds": line.seconds, "mean_rank": line.rank}
             row |= {"controlled": all(cell["controlled"] for cell in line.cells if cell)}
-            rows.append(row | ({"modelnet40 accuracy (published)": line.published} if layout.has_published else {}))
-    names, text = list(dict.fromkeys(name for row in rows for name in row)), io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(map(_inert, names))
-    writer.writerows([_inert(row.get(name)) for name in names] for row in rows)
-    return text.getvalue()
+            rows.append(row | dict(zip(layout.published, line.published, strict=True)))
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    return csv_text([names, *([row.get(name) for name in names] for row in rows)])

@@ -15,8 +15,12 @@ if TYPE_CHECKING:
         bench,
         doctor,
         dry_run,
+        embed,
         evaluate,
         export,
+        inspect,
+        onnx,
+        predict,
         report,
         resume,
         search,
@@ -25,10 +29,11 @@ if TYPE_CHECKING:
         tables,
         train,
     )
+    from pointsea.data.files.read import read_cloud
     from pointsea.errors import InputError, PointseaError
     from pointsea.ops.knn import knn
     from pointsea.spaces.pointseanet.conv import PointSeaConv
-    from pointsea.training.model import load_model
+    from pointsea.training.model_file import load_model
 
 __all__ = [
     "InputError",
@@ -37,10 +42,15 @@ __all__ = [
     "bench",
     "doctor",
     "dry_run",
+    "embed",
     "evaluate",
     "export",
+    "inspect",
     "knn",
     "load_model",
+    "onnx",
+    "predict",
+    "read_cloud",
     "report",
     "resume",
     "search",
@@ -54,8 +64,9 @@ _HOMES = {
     "InputError": "errors",
     "PointseaError": "errors",
     "PointSeaConv": "spaces.pointseanet.conv",
+    "read_cloud": "data.files.read",
     "knn": "ops.knn",
-    "load_model": "training.model",
+    "load_model": "training.model_file",
 }
 
 

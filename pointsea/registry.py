@@ -14,19 +14,34 @@ Kind = Literal["dataset", "task", "space"]
 
 _BUILT_IN: dict[Kind, dict[str, str]] = {
     "dataset": {
-        "modelnet10": "pointsea.data.modelnet:MODELNET10",
-        "modelnet40": "pointsea.data.modelnet:MODELNET40",
-        "shapes": "pointsea.data.shapes:SHAPES",
+        "modelnet40": "data.sources.modelnet:MODELNET40",
+        "modelnet10": "data.sources.modelnet:MODELNET10",
+        "scanobjectnn": "data.sources.scanobjectnn:HARDEST",
+        "scanobjectnn-plain": "data.sources.scanobjectnn:PLAIN",
+        "shapenetpart": "data.sources.shapenetpart:SHAPENETPART",
+        "s3dis": "data.sources.s3dis:AREA_5",
+        **{f"s3dis-area{area}": f"data.sources.s3dis:FOLD_{area}" for area in range(1, 7)},
+        "semantickitti": "data.sources.semantickitti:SEMANTICKITTI",
+        "shapes": "data.sources.shapes:SHAPES",
+        "furniture": "data.sources.furniture:FURNITURE",
+        "rooms": "data.sources.furniture:FURNISHED_ROOMS",
     },
-    "task": {"classification": "pointsea.tasks.classification:Classification"},
-    "space": {"pointseanet": "pointsea.spaces.pointseanet.space:POINTSEANET"},
+    "task": {
+        "classification": "tasks.classification:Classification",
+        "retrieval": "tasks.retrieval:Retrieval",
+        "parts": "tasks.parts:Parts",
+        "scenes": "tasks.scenes:Scenes",
+        "normals": "tasks.normals:Normals",
+        "oriented-normals": "tasks.normals:OrientedNormals",
+    },
+    "space": {"pointseanet": "spaces.pointseanet.space:POINTSEANET"},
 }
 
 
 @cache
 def registered(kind: Kind) -> dict[str, EntryPoint]:
     group = f"pointsea.{kind}s"
-    built_in = [EntryPoint(name, target, group) for name, target in _BUILT_IN[kind].items()]
+    built_in = [EntryPoint(name, f"pointsea.{target}", group) for name, target in _BUILT_IN[kind].items()]
     return {point.name: point for point in (*entry_points(group=group), *built_in)}
 
 

@@ -5,7 +5,7 @@ from functools import cache
 from types import NoneType
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
@@ -14,6 +14,11 @@ from pointsea.errors import InputError, describe, unknown
 Flat = dict[str, Any]
 ValueType = Literal["bool", "int", "float", "string", "strings"]
 Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+def as_list(value: Any) -> Any:
+    """One name may stand for a list of it."""
+    return [value] if isinstance(value, str) else value
 
 
 class Strict(BaseModel):
@@ -38,6 +43,11 @@ class Recipe(Strict):
     dropout: float = Field(0.5, ge=0, lt=1)
     subset: float = Field(1.0, gt=0, le=1)
 
+    @property
+    def fewest_points(self) -> int:
+        """That this stage's network accepts. A smaller cloud's points are repeated."""
+        return 1
+
     @model_validator(mode="after")
     def _rate_falls(self) -> Self:
         if self.min_lr > self.lr:
@@ -61,6 +71,8 @@ class Settings(Strict):
     task: str = "classification"
     genotype: str | None = None
     precision: Literal["fp32", "auto"] = "fp32"
+    channels: Annotated[tuple[str, ...], BeforeValidator(as_list)] | None = None
+    voxel: float | None = Field(None, gt=0)
     search: SearchRecipe
     retrain: RetrainRecipe
 
@@ -99,6 +111,8 @@ class Settings(Strict):
         return {key: value if self.applies(key) else None for key, value in self.flat().items()}
 
     def applies(self, key: str) -> bool:
+        if key == "voxel":
+            return self.task == "scenes"
         return self.genotype is None or not key.startswith("search.")
 
 
@@ -127,4 +141,5 @@ def _fields(model: type[BaseModel]) -> dict[str, FieldInfo]:
 def _value_type(annotation: Any) -> ValueType:
     names: dict[Any, ValueType] = {bool: "bool", int: "int", float: "float", tuple: "strings"}
     kind = get_args(annotation)[0] if NoneType in get_args(annotation) else annotation
+    kind = get_args(kind)[0] if get_origin(kind) is Annotated else kind
     return names.get(get_origin(kind) or kind, "string")

@@ -12,6 +12,9 @@ import h5py
 import numpy as np
 
 from pointsea.api.sweeps import plan
+from pointsea.data.files.cloud import Cloud
+from pointsea.data.files.write import cloud_bytes
+from pointsea.data.sources.furniture import furnish_room
 from pointsea.records.attempt import Attempt
 from pointsea.records.schema import Epoch, Result, Run, Scores
 from pointsea.records.sweep import Sweep, search_folder, trial_folder
@@ -51,6 +54,67 @@ def write_hdf5(folder, classes=3, train=48, test=12, points=32, shift_test_label
             file["label"] = ((labels + shift_test_labels * (split == "test")) % classes).astype(np.uint8)[:, None]
         (folder / f"ply_data_{split}_0_id2file.json").write_text(json.dumps(names))
         (folder / f"{split}_files.txt").write_text(f"data/elsewhere/ply_data_{split}0.h5\n")
+    return folder
+
+
+def write_classes(folder):
+    """A folder a class: clouds of many sizes, formats and units, with no splits."""
+    random = np.random.default_rng(0)
+    for kind, shape in (("ball", (1, 1, 1)), ("rod", (0.1, 0.1, 1))):
+        (folder / kind).mkdir(parents=True)
+        for number in range(10):
+            xyz = (random.normal(size=(3 if number == 9 else 30 + 10 * number, 3)) * shape + 7) * 10 ** (number % 3)
+            file = folder / kind / f"{kind}{number}.{('xyz', 'ply', 'npy', 'las')[number % 4]}"
+            if file.suffix in (".xyz", ".npy"):
+                (np.save if file.suffix == ".npy" else np.savetxt)(file, xyz)
+            else:
+                file.write_bytes(cloud_bytes(Cloud(xyz, {}), file.suffix[1:]))
+    return folder
+
+
+def survey(seed, points=400):
+    """Ground (2) with a roof (6) above it, in survey coordinates."""
+    random = np.random.default_rng(seed)
+    xyz = random.random((points, 3)) * (4, 4, 0.1)
+    xyz[:, 2] += xyz[:, 0] > 2.5
+    colours = dict(zip(("red", "green", "blue"), random.integers(256, size=(3, points), dtype=np.uint8), strict=True))
+    return Cloud(xyz + np.array([6e5, 5e6, 300]), colours), np.where(xyz[:, 2] > 0.5, 6, 2)
+
+
+def write_scenes(folder, layout):
+    (folder / "labels" if layout == "sibling folder" else folder).mkdir(parents=True)
+    for number in range(6):
+        (cloud, labels), stem = survey(number), folder / f"scan{number}"
+        table = np.column_stack([cloud.xyz, *cloud.fields.values(), labels])
+        if layout in ("ply", "las"):
+            fields = cloud.fields | {"label" if layout == "ply" else "classification": labels}
+            stem.with_suffix(f".{layout}").write_bytes(cloud_bytes(Cloud(cloud.xyz, fields), layout))
+        elif layout == "npz":
+            np.savez(stem, points=cloud.xyz, colors=table[:, 3:6], labels=labels)
+        elif layout in ("csv", "last column"):
+            np.savetxt(stem.with_suffix(".csv"), table, "%.4f", ",", header="X,Y,Z,R,G,B,Class" * (layout == "csv"))
+        else:
+            np.savetxt(stem.with_suffix(".xyz"), table[:, :6], "%.4f")
+            np.savetxt(
+                stem.with_suffix(".labels") if layout == "beside" else folder / "labels" / f"{stem.name}.txt",
+                labels,
+                "%d",
+            )
+    return folder
+
+
+def write_s3dis(folder, points=1500):
+    """Generated rooms in the real layout, with its stray bytes and its 14th class."""
+    random = np.random.RandomState(0)
+    for room in (folder / f"Area_{area}" / f"office_{n}" for area in range(1, 7) for n in (1, 2)):
+        (room / "Annotations").mkdir(parents=True)
+        for name, rows in furnish_room(random, points).items():
+            np.savetxt(
+                room / "Annotations" / f"{name}_1.txt", rows * (1, 1, 1, 255, 255, 255), "%.3f %.3f %.3f %d %d %d"
+            )
+        stairs = b"0.1 0.1 0.1 1 2 3\n0.2 0.2 0.2 103.0\x100000 7 9\n0.3 0.3 0.3 185\x00187 183\n"
+        (room / "Annotations" / "stairs_1.txt").write_bytes(stairs)
+        (room / "Annotations" / "Icon\r").touch()
     return folder
 
 

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 import torch
 
-from pointsea import InputError, registry
+from pointsea import InputError, read_cloud, registry
+from pointsea.data.about import About
 from pointsea.data.cache import cache_folder, load_dataset
-from pointsea.data.meshes import read_off
+from pointsea.data.prepare import into_unit_sphere
 from pointsea.data.source import Sample, Source
-from pointsea.data.splits import carve_validation
+from pointsea.data.splits import carve
 from tests.helpers import write_hdf5
 
 TETRAHEDRON = "OFF\n4 4 0\n0 0 0\n1 0 0\n0 1 0\n0 0 3\n3 0 1 2\n3 0 1 3\n3 0 2 3\n3 1 2 3\n"
@@ -19,6 +20,10 @@ TETRAHEDRON = "OFF\n4 4 0\n0 0 0\n1 0 0\n0 1 0\n0 0 3\n3 0 1 2\n3 0 1 3\n3 0 2 3
 
 def names(dataset, split):
     return {dataset.names[sample] for sample in dataset.splits[split]}
+
+
+def prefixes(dataset, samples, points):
+    return dataset.take(np.array(samples), [np.arange(min(points, size)) for size in dataset.sizes[samples]])
 
 
 def write_meshes(folder):
@@ -34,10 +39,12 @@ def test_hdf5_keeps_every_point_and_label(clouds):
     dataset = load_dataset("clouds", clouds)
     with h5py.File(clouds / "ply_data_test0.h5") as file:
         data, labels = file["data"][()], file["label"][:, 0]
-    batch = dataset.batch(dataset.splits["test"], 32, torch.device("cpu"))
+    batch = prefixes(dataset, dataset.splits["test"], 32)
     assert isinstance(dataset.points, np.memmap)
     assert batch.labels.tolist() == labels.tolist()
-    np.testing.assert_array_equal(np.sort(batch.points.view(12, 32, 3), 1), np.sort(data, 1))
+    for ours, theirs in zip(batch.points.view(12, 32, 3).numpy(), data, strict=True):
+        np.testing.assert_allclose(*(np.sort(into_unit_sphere(own), 0) for own in (ours, theirs)), atol=1e-6)
+        assert np.linalg.norm(ours, axis=1).max() == pytest.approx(1, abs=0.1)
     assert len(names(dataset, "train") | names(dataset, "val")) == 48
     assert not names(dataset, "train") & names(dataset, "val")
 
@@ -77,7 +84,6 @@ def change(shard, key, value):
         (lambda shard: change(shard, "label", np.full(12, 3)), "has label 3, but there are 3 classes"),
         (lambda shard: change(shard, "data", np.full((12, 32, 3), np.nan)), "kind0_test0000 has NaN"),
         (lambda shard: change(shard, "data", np.zeros((12, 32))), r"not \[shapes, points, 3\]"),
-        (lambda shard: shard.with_name("test_files.txt").write_text(""), "no test samples"),
     ],
 )
 def test_broken_shards_are_named(tmp_path, damage, message):
@@ -87,16 +93,17 @@ def test_broken_shards_are_named(tmp_path, damage, message):
     assert not list(cache_folder().glob("*.partial"))
 
 
-def test_meshes_become_upright_clouds_in_the_unit_sphere(tmp_path):
+def test_meshes_become_clouds_in_the_unit_sphere(tmp_path):
     folder = write_meshes(tmp_path / "a")
     (folder / "cone" / "train" / "._cone_0001.off").write_bytes(b"\0\5")
     (folder / ".DS_Store").write_bytes(b"\0")
     dataset = load_dataset("meshes", folder)
-    cloud = dataset.points[:2048]
-    assert dataset.classes == ["cone", "spike"]
+    cloud = dataset.xyz(0)
+    assert dataset.about.classes == ["cone", "spike"]
     assert [len(dataset.splits[split]) for split in ("train", "val", "test")] == [4, 2, 2]
     assert np.linalg.norm(cloud, axis=1).max() == pytest.approx(1)
-    assert np.ptp(cloud, axis=0).argmax() == 1  # the mesh's z is now y
+    assert np.ptp(cloud, axis=0).argmax() == 2
+    assert np.linalg.norm(dataset.points[:, 3:], axis=1) == pytest.approx(1)  # the faces' normals
 
 
 @pytest.mark.parametrize(
@@ -111,16 +118,16 @@ def test_meshes_become_upright_clouds_in_the_unit_sphere(tmp_path):
 )
 def test_meshes_as_people_save_them(tmp_path, text):
     (tmp_path / "a.off").write_bytes(text)
-    mesh = read_off(tmp_path / "a.off")
-    assert (mesh.vertices.tolist(), len(mesh.faces)) == ([[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 3]], 4)
+    mesh = read_cloud(tmp_path / "a.off")
+    assert (mesh.xyz.tolist(), len(mesh.faces)) == ([[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 3]], 4)
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "no OFF header"),
+        ("ply", "no OFF header"),
         (TETRAHEDRON[:-8], "but 7 rows follow"),
-        (TETRAHEDRON.replace("4 4 0", "4000000000 4 0"), "promises 4000000000"),
+        (TETRAHEDRON.replace("4 4 0", "4000000000 4 0"), "promises 4,000,000,000"),
         (TETRAHEDRON.replace("0 0 3", "0 0 nan"), "NaN"),
         (TETRAHEDRON.replace("3 1 2 3", "3 1 2 9"), "cannot read"),
         (TETRAHEDRON.replace("3 1 2 3", "3 1 2"), "cannot read"),
@@ -129,29 +136,29 @@ def test_meshes_as_people_save_them(tmp_path, text):
 def test_broken_meshes_are_named(tmp_path, text, message):
     (tmp_path / "a.off").write_text(text)
     with pytest.raises(InputError, match=message) as caught:
-        read_off(tmp_path / "a.off")
+        read_cloud(tmp_path / "a.off")
     assert "a.off" in str(caught.value)
 
 
 def test_validation_depends_on_the_name_alone():
     every = [f"chair_{number:04d}" for number in range(3000)]
     order = np.random.default_rng(0).permutation(3000)[:1500]
-    whole = {every[i] for i in carve_validation(np.arange(3000), every, np.zeros(3000))[1]}
-    part = {every[i] for i in carve_validation(order, every, np.zeros(3000))[1]}
+    whole = {every[i] for i in carve(np.arange(3000), every, np.zeros(3000))[1]}
+    part = {every[i] for i in carve(order, every, np.zeros(3000))[1]}
     assert len(whole) == pytest.approx(300, abs=45)
     assert part == whole & {every[i] for i in order}
 
 
 class Ragged(Source):
-    """As a later task's dataset would be: clouds of different sizes, extra channels and a label a point."""
+    """Clouds of different sizes, extra channels and a label a point."""
 
     needs_folder = False
 
     def files(self, folder):
         return []
 
-    def classes(self, folder):
-        return ["low", "high"]
+    def about(self, folder):
+        return About(point_classes=["low", "high"])
 
     def samples(self, folder):
         for number, split in enumerate(["train"] * 16 + ["val", "test"] * 2):
@@ -166,7 +173,7 @@ def test_clouds_of_different_sizes_with_a_label_a_point(monkeypatch):
     monkeypatch.setitem(
         registry.registered("dataset"), "ragged", registry.EntryPoint("ragged", f"{__name__}:RAGGED", "")
     )
-    batch = load_dataset("ragged").batch(np.array([9, 0, 3]), 15, torch.device("cpu"))
+    batch = prefixes(load_dataset("ragged"), [9, 0, 3], 15)
     assert (batch.offsets, batch.points.shape) == ((0, 15, 25, 38), (38, 5))
     assert batch.targets.equal((batch.points[:, 1] > 0).long())
     moved = batch.transformed(np.array([[1] * 3, [2] * 3, [1] * 3]), np.zeros((3, 3)))
@@ -175,7 +182,7 @@ def test_clouds_of_different_sizes_with_a_label_a_point(monkeypatch):
 
 def test_shapes_are_synthetic_and_never_change():
     shapes = load_dataset("shapes")
-    assert (shapes.synthetic, len(shapes.classes), shapes.fingerprint) == (True, 8, "2d139ca700ac7fd2")
+    assert (shapes.synthetic, len(shapes.about.classes), shapes.fingerprint) == (True, 8, "2d139ca700ac7fd2")
 
 
 def test_real_modelnet(real_data):
@@ -191,13 +198,8 @@ def test_real_modelnet(real_data):
 def test_real_meshes_match_the_hdf5_edition(real_data):
     meshes = load_dataset("modelnet10", real_data / "raw" / "ModelNet10")
     packed = load_dataset("modelnet10", real_data / "modelnet10_ply_hdf5_1024")
-    assert (meshes.classes, len(meshes.names)) == (packed.classes, 20)
+    assert (meshes.about.classes, len(meshes.names)) == (packed.about.classes, 20)
     for sample, name in enumerate(meshes.names):
-        ours, theirs = (
-            own.batch(np.array([i]), 1024, torch.device("cpu"))
-            for own, i in ((meshes, sample), (packed, packed.names.index(name)))
-        )
+        ours, theirs = (prefixes(own, [i], 1024) for own, i in ((meshes, sample), (packed, packed.names.index(name))))
         assert ours.labels == theirs.labels
         assert torch.cdist(ours.points, theirs.points).amin(1).mean() < 0.05
-    assert len(read_off(real_data / "raw" / "modelnet40_off" / "bathtub_0001.off").vertices) == 3514
-    assert read_off(real_data / "raw" / "off" / "comments.off").area == pytest.approx(32, rel=1e-4)

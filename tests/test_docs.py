@@ -7,7 +7,8 @@ import pytest
 from pointsea.analysis.schema import COLUMNS
 from pointsea.spaces.pointseanet.space import POINTSEANET
 from pointsea.tune.spec import Spec
-from pointsea.tune.spec_file import built_ins, parse_yaml, read_spec
+from pointsea.tune.spec_file import built_ins, read_spec
+from pointsea.yaml_file import parse_yaml
 from tests.helpers import ROOT, python
 
 PAGES = {file: file.read_text() for file in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}

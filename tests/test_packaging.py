@@ -56,28 +56,25 @@ def test_one_trial_needs_neither_ray_nor_optuna(clouds, tmp_path):
 
 PLUGIN = """
 import numpy as np, torch
+from pointsea.data.about import About
+from pointsea.data.framing import Subsets
 from pointsea.data.source import Sample, Source
-from pointsea.layers import Dense
-from pointsea.tasks.task import Task
+from pointsea.tasks.task import Output, Task
 
 class Slabs(Source):
     needs_folder, synthetic = False, True
     def files(self, folder): return []
-    def classes(self, folder): return ["low", "high"]
+    def about(self, folder): return About(task="sides")
     def samples(self, folder):
         for n, split in enumerate(["train"] * 32 + ["val", "test"] * 4):
             points = np.random.default_rng(n).normal(size=(8 + n % 9, 4))
             yield Sample(f"slab{n}", split, points, targets=(points[:, 1] > 0).astype(int))
 
-class Head(Dense):
-    def forward(self, features, batch): return super().forward(features)
-
 class Sides(Task):
-    metrics = {"error": "min"}
-    def head(self, features, embedding, dropout): return Head(features, 2, slope=1.0)
+    metrics, framing = {"error": "min"}, Subsets
+    def output(self, hidden): return Output(hidden, 2)
     def loss(self, outputs, batch, label_smoothing): return torch.nn.functional.cross_entropy(outputs, batch.targets)
     def augment(self, batch, random, voting=False): return batch
-    def predict(self, outputs): return outputs.softmax(-1)
     def count(self, predictions, batch):
         return np.array([(predictions.argmax(-1) != batch.targets).sum().item(), len(predictions)])
     def scores(self, counts): return {"error": float(counts[0] / counts[1])}
@@ -130,9 +127,7 @@ def test_the_wheel_runs_outside_the_checkout_with_a_users_own_task_and_dataset(t
     (work := tmp_path / "work").mkdir()
     for name in ("tune.py", "analysis.py"):
         (work / name).write_text("raise SystemExit('this is the script of a user')")
-    spec = write_spec(
-        work / "spec.yaml", {"datasets": ["slabs"], "settings": TINY | {"task": "sides", "retrain.epochs": 20}}
-    )
+    spec = write_spec(work / "spec.yaml", {"datasets": ["slabs"], "settings": TINY | {"retrain.epochs": 20}})
     command = [tmp_path / "venv" / "bin" / "python", "-m", "pointsea", "sweep", spec, "--out", "out"]
     subprocess.run(
         command, cwd=work, env={name: value for name, value in os.environ.items() if name != "PYTHONPATH"}, check=True

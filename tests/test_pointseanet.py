@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from pointsea.data.about import About
+from pointsea.data.batch import Batch
 from pointsea.data.cache import load_dataset
-from pointsea.data.dataset import Batch
 from pointsea.ops import dag
 from pointsea.spaces.pointseanet.genotype import NAMED, Genotype, derive
 from pointsea.spaces.pointseanet.network import Mixture, Network
@@ -17,7 +18,7 @@ from pointsea.spaces.pointseanet.space import POINTSEANET
 from pointsea.tasks.classification import Classification
 from pointsea.training.bench import make_step, random_problem
 from pointsea.training.model import Model
-from pointsea.training.scoring import Problem
+from pointsea.training.problem import Problem
 from tests.helpers import TINY
 
 
@@ -29,13 +30,18 @@ def settings(changes=None, preset="cpu"):
 
 def model(changes=None, preset="cpu", classes=40):
     torch.manual_seed(0)
-    return Model(settings(changes, preset), POINTSEANET.named_genotypes["fixed"], "", list(map(str, range(classes))), 3)
+    return Model(
+        settings(changes, preset),
+        POINTSEANET.named_genotypes["fixed"],
+        "",
+        About(classes=list(map(str, range(classes)))),
+    )
 
 
 def search(clouds, changes=None):
     dataset = load_dataset("clouds", clouds)
     return POINTSEANET.search(
-        settings(changes), Problem(Classification(dataset.classes), dataset, torch.device("cpu"), 0)
+        settings(changes), Problem(Classification(dataset.about), dataset, torch.device("cpu"), 0)
     )
 
 
@@ -76,8 +82,8 @@ def test_whole_networks_equal_the_yardstick(real_data, graph, is_supernet):
         10, 2, 16, 4, cell=None if is_supernet else yardstick["CELL"], embedding=16, graph=graph
     )
     theirs.head[1].p = theirs.head[3].p = 0
-    task, xyz = Classification(list("abcdefghij")), torch.randn(6, 16, 3)
-    ours = Network.supernet(shape, task, 3) if is_supernet else Network.of(NAMED["fixed"], shape, task, 3)
+    task, xyz = Classification(About(classes=list("abcdefghij"))), torch.randn(6, 16, 3)
+    ours = Network.supernet(shape, task) if is_supernet else Network.of(NAMED["fixed"], shape, task)
     copy_from_yardstick(theirs, ours)
     theta, beta = torch.randn(9, 5).softmax(-1), torch.randn(2, 3, 5).softmax(-1)
     mixture = Mixture(theta[:, :-1].flatten(), beta) if is_supernet else None
@@ -199,7 +205,7 @@ def test_random_genotypes_survive_json_and_train(seed, levels, convs):
     genotype = POINTSEANET.random_genotype(own, seed)
     assert Genotype.model_validate_json(Genotype(**genotype).model_dump_json()).model_dump(mode="json") == genotype
     assert {name for conv in genotype["convs"] for (name,) in conv["pairs"]} <= {"e2", "e4"}
-    network = Model(own, genotype, "", ["a", "b"], 3)
+    network = Model(own, genotype, "", About(classes=["a", "b"]))
     network(torch.randn(2, 8, 3)).square().sum().backward()
     assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
 
@@ -221,7 +227,7 @@ def test_wrong_genotypes_are_refused(change, message):
 
 def test_sorting_a_large_cloud_changes_nothing(monkeypatch):
     settings = POINTSEANET.settings.from_flat(POINTSEANET.presets["cpu"])
-    model = Model(settings, POINTSEANET.named_genotypes["fixed"], "", ["a", "b"], 3).eval()
+    model = Model(settings, POINTSEANET.named_genotypes["fixed"], "", About(classes=["a", "b"])).eval()
     seen, clouds = [], torch.randn(2, 90, 3, generator=torch.Generator().manual_seed(0))
     model.network.head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     model(clouds)

@@ -8,6 +8,7 @@ import torch
 
 import pointsea
 from pointsea import InputError, PointseaError, registry
+from pointsea.data.about import About
 from pointsea.data.cache import load_dataset
 from pointsea.records.sweep import Sweep
 from pointsea.settings import Recipe
@@ -144,7 +145,7 @@ def test_the_learning_rate_warms_up_then_follows_a_cosine():
 
 
 def test_accuracies_of_a_worked_example():
-    scores = Classification(list("abc")).scores(np.array([[3, 1, 0], [1, 0, 0], [0, 0, 0]]))
+    scores = Classification(About(classes=list("abc"))).scores(np.array([[3, 1, 0], [1, 0, 0], [0, 0, 0]]))
     assert scores == {"accuracy": 0.6, "class_accuracy": 0.375}
 
 

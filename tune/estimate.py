@@ -14,6 +14,7 @@ from pointsea.records.schema import Config, Manifest, Stage, describe_changes
 from pointsea.settings import Flat, Recipe
 from pointsea.training import machine
 from pointsea.training.bench import time_step
+from pointsea.training.problem import Problem
 from pointsea.tune.plan import listed_configs, make_config
 from pointsea.tune.spec import Spec
 
@@ -67,13 +68,16 @@ def estimate(manifest: Manifest) -> DryRun:
     spec, device = Spec.model_validate(manifest.spec), machine.pick_device()
     machine.prepare_process(spec.resources.cpus)
     configs = [make_config(spec, manifest, number, changes) for number, changes in enumerate(_examples(spec, manifest))]
-    clouds = {name: len(load_dataset(name, record.path).splits["train"]) for name, record in manifest.data.items()}
+    datasets = {name: load_dataset(name, record.path) for name, record in manifest.data.items()}
     stages: tuple[Stage, ...] = ("search", "retrain")
     rates = {stage: _seconds_a_cloud(spec, manifest, configs, stage, device) for stage in stages}
 
     def seconds(config: Config, stage: Stage, dataset: str) -> float:
         passes = config.settings[f"{stage}.epochs"] * config.settings[f"{stage}.subset"]
-        return float(rates[stage][config.number] * passes * clouds[dataset])
+        settings = spec.resolve(config.changes)
+        problem = Problem.of(settings, dataset, datasets[dataset], device)
+        draws = problem.task.framing(problem.dataset, getattr(settings, stage)).draws(problem.dataset.splits["train"])
+        return float(rates[stage][config.number] * passes * len(draws))
 
     rows, searches = [], set[str]()
     for config in configs:

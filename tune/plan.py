@@ -11,19 +11,20 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import torch
 from pydantic import ValidationError
 
 from pointsea import registry
 from pointsea.data.cache import load_dataset
 from pointsea.data.dataset import Dataset
 from pointsea.errors import InputError, describe, unknown
-from pointsea.records.schema import Config, DataRecord, Manifest, Objective, Row, TrialPlan, label
-from pointsea.settings import Flat
-from pointsea.training.learner import FEWEST_SAMPLES
-from pointsea.training.scoring import check_fit
+from pointsea.records.schema import Config, DataRecord, Manifest, Objective, Row, Stage, TrialPlan, label
+from pointsea.settings import Flat, Settings
+from pointsea.training.problem import Problem
 from pointsea.tune import space as spaces
 from pointsea.tune.spec import Spec
-from pointsea.tune.spec_file import MAX_SPEC_BYTES, NamedSpec
+from pointsea.tune.spec_file import NamedSpec
+from pointsea.yaml_file import MAX_SPEC_BYTES
 
 # Folders by dataset name, or as the command line gives them: [NAME=]PATH.
 DataPaths = Mapping[str, str | os.PathLike[str]] | Sequence[str] | str | os.PathLike[str] | None
@@ -33,20 +34,25 @@ DEFAULT_SAMPLES = 10
 _log = logging.getLogger(__name__)
 
 
+def _family(name: str) -> str | None:
+    """The name under which its folder may be given too. None if it reads none."""
+    source = registry.load("dataset", name) if name in registry.registered("dataset") else None
+    return name if source is None else source.family or name if source.needs_folder else None
+
+
 def assign_data(data: DataPaths, names: Sequence[str]) -> dict[str, str]:
+    families = {name: family for name in names if (family := _family(name))}
+    wanting = list(dict.fromkeys(families.values()))
+    known, assigned = [*names, *(family for family in wanting if family not in names)], {}
     if isinstance(data, Mapping):
-        for name in data.keys() - set(names):
-            raise unknown("dataset in data", name, names)
-        return {name: os.fspath(path) for name, path in data.items()}
-    assigned = {}
+        for name in data.keys() - set(known):
+            raise unknown("dataset in data", name, known)
+        assigned, data = {name: os.fspath(path) for name, path in data.items()}, ()
     for entry in [os.fspath(data)] if isinstance(data, str | os.PathLike) else map(os.fspath, data or ()):
         # A name may itself hold "=", so the sweep's own names are matched first.
-        named = max((name for name in names if entry.startswith(f"{name}=")), key=len, default=None)
+        named = max((name for name in known if entry.startswith(f"{name}=")), key=len, default=None)
         if named is None and "=" in entry and "/" not in entry.partition("=")[0] and not os.path.exists(entry):
-            raise unknown("dataset in --data", entry.partition("=")[0], names)
-        wanting = [
-            n for n in names if n not in registry.registered("dataset") or registry.load("dataset", n).needs_folder
-        ]
+            raise unknown("dataset in --data", entry.partition("=")[0], known)
         if named is None and len(wanting) > 1:
             raise InputError(
                 f"say which dataset {entry} holds: --data NAME={entry}, where NAME is {' or '.join(wanting)}"
@@ -55,42 +61,71 @@ def assign_data(data: DataPaths, names: Sequence[str]) -> dict[str, str]:
         if name in assigned:
             raise InputError(f"--data gives {name} twice")
         assigned[name] = entry.removeprefix(f"{named}=")
-    return assigned
+    paths = {name: assigned.get(name, assigned.get(families.get(name, name))) for name in names}
+    return {name: path for name, path in paths.items() if path is not None}
 
 
 def open_data(name: str, path: str | None) -> tuple[Dataset, DataRecord]:
     dataset = load_dataset(name, path)
-    absolute = None if path is None else os.path.abspath(os.path.expanduser(path))
-    return dataset, DataRecord(path=absolute, fingerprint=dataset.fingerprint, synthetic=dataset.synthetic)
+    return dataset, DataRecord(
+        path=None if path is None else os.path.abspath(os.path.expanduser(path)),
+        fingerprint=dataset.fingerprint,
+        synthetic=dataset.synthetic,
+        held_out="test" if len(dataset.splits["test"]) else "val",
+        folds=dataset.folds,
+    )
+
+
+def _data_paths(spec: Spec, data: DataPaths) -> dict[str, str | None]:
+    """Of every dataset that a stage of the sweep runs on."""
+    probes = (spec.resolve(changes) for changes in spec.probes())
+    searched_on = [own.search.dataset for own in probes if own.genotype is None and own.search.dataset]
+    names = list(dict.fromkeys([*spec.datasets, *searched_on]))
+    return {**dict.fromkeys(names), **assign_data(spec.data, names), **assign_data(data, names)}
+
+
+def own_task(named: NamedSpec, data: DataPaths) -> str:
+    """What the spec's datasets are made for."""
+    paths = _data_paths(named.spec, data)
+    tasks = {name: load_dataset(name, paths[name]).about.task for name in named.spec.datasets}
+    if len(set(tasks.values())) > 1:
+        listed = ", ".join(f"{name} is for {task}" for name, task in tasks.items())
+        raise InputError(f"{listed}. A sweep has one task: set `task`, or run one for each and export them together")
+    return tasks[named.spec.datasets[0]]
+
+
+def _check_fit(settings: Settings, stage: Stage, name: str, dataset: Dataset) -> str | None:
+    """Raises if the stage cannot run on the dataset. Returns what else the user should know."""
+    framing = Problem.of(settings, name, dataset, torch.device("cpu")).task.framing
+    if len(dataset.splits["train"]) < framing.fewest_samples or len(dataset.splits["val"]) == 0:
+        raise InputError(
+            f"{name} is too small: it has {len(dataset.splits['train'])} training samples, and needs "
+            f"{framing.fewest_samples} and one more to validate on. A large scene can be cut into several files"
+        )
+    if stage == "retrain" and settings.retrain.refit and len(dataset.splits["test"]) == 0:
+        raise InputError(f"{name} has no test split, so retrain.refit would leave nothing to score")
+    points, most = getattr(settings, stage).points, dataset.sizes.max()
+    return f"{stage}.points is {points}, but the clouds of {name} have at most {most}." if points > most else None
 
 
 def make_manifest(named: NamedSpec, data: DataPaths) -> Manifest:
     """Prepares the data and checks the spec against it. Nothing is written to the sweep folder."""
     spec = named.spec
     probes = [spec.resolve(changes) for changes in spec.probes()]
-    searched_on = [
-        settings.search.dataset for settings in probes if settings.genotype is None and settings.search.dataset
-    ]
-    names = list(dict.fromkeys([*spec.datasets, *searched_on]))
     genotypes = {
         str(name): genotype
         for name in dict.fromkeys(settings.genotype for settings in probes)
         if (genotype := find_genotype(name, probes[0].method, named.folder))
     }
-    paths = assign_data(spec.data, names) | assign_data(data, names)
-    opened = {name: open_data(name, paths.get(name)) for name in names}
-    for name, (dataset, _) in opened.items():
-        if len(dataset.splits["train"]) < FEWEST_SAMPLES or len(dataset.splits["val"]) == 0:
-            raise InputError(
-                f"{name} is too small: it needs {FEWEST_SAMPLES} training samples and one more to validate on"
-            )
+    opened, remarks = {name: open_data(name, path) for name, path in _data_paths(spec, data).items()}, []
     for settings in probes:
         for name in spec.datasets:
-            check_fit(settings, "retrain", name, opened[name][0])
+            remarks.append(_check_fit(settings, "retrain", name, opened[name][0]))
             if settings.genotype is None:
-                check_fit(
-                    settings, "search", settings.search.dataset or name, opened[settings.search.dataset or name][0]
-                )
+                searched_on = settings.search.dataset or name
+                remarks.append(_check_fit(settings, "search", searched_on, opened[searched_on][0]))
+    for remark in dict.fromkeys(filter(None, remarks)):
+        _log.warning("%s All of them are used.", remark)
     metrics = registry.load("task", probes[0].task).metrics
     return Manifest(
         id=uuid.uuid4().hex,

@@ -61,9 +61,9 @@ class Spec(Strict):
         return entries
 
     @classmethod
-    def parse(cls, raw: Mapping[str, Any]) -> Self:
-        """Checks every key and value, and writes the preset out into `settings`."""
-        given = flatten(raw.get("settings", {}))
+    def parse(cls, raw: Mapping[str, Any], task: str) -> Self:
+        """Checks every key and value, and writes the preset out into `settings`. `task` is the default one."""
+        given = {"task": task} | flatten(raw.get("settings", {}))
         method = registry.load("space", given.get("method", Settings.model_fields["method"].default))
         types = method.settings.types()
         for key in raw:
@@ -75,7 +75,7 @@ class Spec(Strict):
         if preset not in method.presets:
             raise unknown("preset", preset, method.presets)
         sections = {
-            "settings": method.presets[preset] | given,
+            "settings": method.presets[preset] | method.task_presets.get((preset, str(given["task"])), {}) | given,
             "space": spaces.parse_space(spaces.flatten_space(raw.get("space", {})), types),
             "ablate": {str(factor): _rows(str(factor), rows, types) for factor, rows in raw.get("ablate", {}).items()},
         }

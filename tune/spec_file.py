@@ -6,18 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
-
 from pointsea.errors import InputError, unknown
 from pointsea.settings import flatten
 from pointsea.tune.space import flatten_space
 from pointsea.tune.spec import Spec
+from pointsea.yaml_file import read_yaml
 
 SpecSource = str | os.PathLike[str] | Mapping[str, Any]
 
-MAX_SPEC_BYTES = 2**20
-MAX_SPEC_VALUES = 200_000
 _BUILT_INS = Path(__file__).with_name("sweeps")
 
 
@@ -26,41 +22,21 @@ class NamedSpec:
     spec: Spec
     name: str
     folder: Path  # where genotype files that it names are looked for first
+    names_task: bool
 
 
 def built_ins() -> list[str]:
     return sorted(file.stem for file in _BUILT_INS.glob("*.yaml"))
 
 
-def parse_yaml(text: str | bytes, origin: object) -> Any:
-    try:
-        parsed = YAML(typ="safe", pure=True).load(text)
-    except (YAMLError, ValueError, TypeError, RecursionError) as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or str(error)
-        line = f", line {mark.line + 1}" if mark else ""
-        raise InputError(f"{origin}{line}: not valid YAML: {problem.splitlines()[0]}") from None
-    # Aliases can make a small file stand for a huge or endless one.
-    values = [parsed]
-    for value in values:
-        values += value.values() if isinstance(value, dict) else value if isinstance(value, list) else []
-        if len(values) > MAX_SPEC_VALUES:
-            raise InputError(f"{origin} holds more than {MAX_SPEC_VALUES:,} values")
-    return parsed
-
-
-def read_spec(source: SpecSource, overrides: Mapping[str, Any] | None = None) -> NamedSpec:
+def read_spec(
+    source: SpecSource, overrides: Mapping[str, Any] | None = None, task: str = "classification"
+) -> NamedSpec:
     overrides = dict(overrides or {})
     name, folder, raw = "sweep", Path(), source
     if not isinstance(source, Mapping):
         file = _locate(os.fspath(source), overrides.get("preset"))
-        try:
-            with file.open("rb") as stream:
-                text = stream.read(MAX_SPEC_BYTES + 1)
-        except OSError as error:
-            raise InputError(f"cannot read {file}: {error.strerror}") from None
-        if len(text) > MAX_SPEC_BYTES:
-            raise InputError(f"{file} is over {MAX_SPEC_BYTES // 2**20} MiB: is it a spec?")
-        name, folder, raw = file.stem, file.parent, parse_yaml(text, file)
+        name, folder, raw = file.stem, file.parent, read_yaml(file)
     if not isinstance(raw, Mapping):
         raise InputError(f"{source} must hold keys and values, such as `preset: cpu`")
     raw = {key: value for key, value in raw.items() if value is not None}
@@ -68,7 +44,8 @@ def read_spec(source: SpecSource, overrides: Mapping[str, Any] | None = None) ->
         if not isinstance(raw.get(key, {}), Mapping):
             raise InputError(f"{key} must hold keys and values, not {raw[key]!r}")
     raw["data"] = {key: str(folder / Path(str(path)).expanduser()) for key, path in raw.get("data", {}).items()}
-    return NamedSpec(Spec.parse(_override(raw, overrides)), name, folder)
+    raw = _override(raw, overrides)
+    return NamedSpec(Spec.parse(raw, task), name, folder, "task" in flatten(raw.get("settings", {})))
 
 
 def _locate(source: str, preset: object) -> Path:

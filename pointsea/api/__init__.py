@@ -1,5 +1,6 @@
 """One typed call for each command. Each imports what it needs when it is called, so the command line starts fast."""
 
+from pointsea.api.files import embed, inspect, onnx, predict
 from pointsea.api.results import export, report, status, tables
 from pointsea.api.single import bench, evaluate, search, train
 from pointsea.api.sweeps import doctor, dry_run, resume, sweep
@@ -8,8 +9,12 @@ __all__ = [
     "bench",
     "doctor",
     "dry_run",
+    "embed",
     "evaluate",
     "export",
+    "inspect",
+    "onnx",
+    "predict",
     "report",
     "resume",
     "search",

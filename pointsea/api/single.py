@@ -61,12 +61,15 @@ def evaluate(
     *,
     dataset: str | None = None,
     data: Location | None = None,
-    split: Split = "test",
+    split: Split | None = None,
     votes: int | None = None,
     device: str = "auto",
     threads: int | None = None,
 ) -> dict[str, Any]:
-    """Score a model file, or a sweep folder's best model, without voting and with."""
+    """Score a model file, or a sweep folder's best model, without voting, with it, and on damaged clouds.
+
+    The split is `test` by default, or `val` for a dataset that has no test labels.
+    """
     from pointsea.training.evaluation import evaluate_model
 
     return evaluate_model(model, dataset, data, split, votes, device, threads)

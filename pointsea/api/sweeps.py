@@ -19,10 +19,13 @@ Overrides = Mapping[str, Any] | None
 
 
 def plan(spec: SpecSource, data: DataPaths, overrides: Overrides) -> Manifest:
-    from pointsea.tune.plan import make_manifest
+    from pointsea.tune.plan import make_manifest, own_task
     from pointsea.tune.spec_file import read_spec
 
-    return make_manifest(read_spec(spec, overrides), data)
+    named = read_spec(spec, overrides)
+    if not named.names_task and (task := own_task(named, data)) != named.spec.settings["task"]:
+        named = read_spec(spec, overrides, task)
+    return make_manifest(named, data)
 
 
 def sweep(

@@ -5,9 +5,10 @@ import sys
 from typing import Annotated, Literal
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 from pointsea import __version__, api
+from pointsea.cli import files
 from pointsea.cli import options as opt
 
 app = typer.Typer(
@@ -212,27 +213,6 @@ def train(
 
 
 @app.command()
-def evaluate(
-    model: Annotated[str, Argument(help="A model file, or a sweep folder for its best model.")],
-    dataset: Annotated[str | None, Option(help="Default: the one it was trained on.")] = None,
-    data: Annotated[str | None, Option(metavar="PATH", help="The dataset's folder.")] = None,
-    split: Literal["train", "val", "test"] = "test",
-    votes: Annotated[int | None, Option(help="Default: the model's retrain.votes.")] = None,
-    device: opt.Device = "auto",
-    threads: opt.Threads = None,
-    as_json: opt.Json = False,
-) -> None:
-    """Score a trained model, with and without voting."""
-    result = api.evaluate(model, dataset=dataset, data=data, split=split, votes=votes, device=device, threads=threads)
-    lines = [f"{result['dataset']}{' (synthetic)' * result['synthetic']}, {split}, {result['samples']} samples"]
-    lines += [
-        f"{name}: {value:.4f} ({result['voted'][name]:.4f} with {result['votes']} votes)"
-        for name, value in result["scores"].items()
-    ]
-    print(json.dumps(result) if as_json else "\n".join(lines))
-
-
-@app.command()
 def bench(
     job: Literal["search", "retrain", "infer"],
     batch: int = 4,
@@ -252,6 +232,9 @@ def bench(
         f"{job}, batch {timing['batch']}: {timing['seconds']:.3f} s a step, peak {timing['peak_bytes'] / 2**20:.0f} MiB"
     )
     print(json.dumps(timing) if as_json else text)
+
+
+app.add_typer(files.app)
 
 
 def main() -> None:

@@ -9,7 +9,8 @@ SpecName = Annotated[
 ]
 Folder = Annotated[str, Argument(metavar="DIR", help="A sweep folder.")]
 Folders = Annotated[list[str], Argument(metavar="DIR...", help="Sweep folders, finished or not.")]
-Dataset = Annotated[str, Argument(help="shapes, modelnet10, modelnet40, or any name with --data.")]
+Dataset = Annotated[str, Argument(help="A built-in such as shapes or modelnet10, or any name with --data.")]
+ModelPath = Annotated[str, Argument(metavar="MODEL", help="A model file, a trial's folder, or a sweep's for its best.")]
 
 Out = Annotated[str, Option(metavar="DIR", help="The folder to write: a path, s3:// or gs://.")]
 Data = Annotated[list[str] | None, Option(metavar="[NAME=]PATH", help="A dataset's folder. May be repeated.")]
@@ -34,7 +35,7 @@ Published = Annotated[bool, Option("--published", help="Add the paper's publishe
 
 def overrides(assignments: list[str] | None) -> dict[str, Any]:
     from pointsea.errors import InputError
-    from pointsea.tune.spec_file import parse_yaml
+    from pointsea.yaml_file import parse_yaml
 
     parsed = {}
     for assignment in assignments or ():

@@ -11,7 +11,11 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from pointsea.records.schema import DAMAGES
+
 if TYPE_CHECKING:
+    import pandas as pd
+
     from pointsea.analysis.status import Status
     from pointsea.training.job import Finding
     from pointsea.tune.estimate import DryRun
@@ -118,3 +122,42 @@ def findings(found: list[Finding]) -> None:
     )
     if any(one.ok is False for one in found) or not any(one.ok for one in found):
         raise typer.Exit(1)
+
+
+def evaluation(result: dict[str, Any]) -> None:
+    print(f"{result['dataset']}{' (synthetic)' * result['synthetic']}, {result['split']}, {result['samples']} samples")
+    variants = {"scores": "plain", "voted": f"{result['votes']} votes"} | {own: own for own in DAMAGES}
+    rows = ([name, *(f"{result[key][name]:.4f}" for key in variants)] for name in result["scores"])
+    _table(["metric", *variants.values()], rows)
+
+
+def predictions(table: pd.DataFrame, out: str | None) -> None:
+    shown = table if out is None else table.head(MOST_ROWS)
+    rows = ([f"{v:.3f}" if isinstance(v, float) else str(v) for v in row.values()] for row in shown.to_dict("records"))
+    _table(list(table.columns), rows)
+    _more(0 if out is None else len(table), "files")
+
+
+def inspection(facts: dict[str, Any]) -> None:
+    def text(value: Any) -> str:
+        if isinstance(value, dict):
+            return ", ".join(f"{key} {text(inner)}" for key, inner in value.items())
+        if isinstance(value, list):
+            return ", ".join(map(text, value)) or "none"
+        return f"{value:,}" if type(value) is int else f"{value:.10g}" if isinstance(value, float) else str(value)
+
+    tables = {"classes": "class (samples)", "point_classes": "label (points)"}
+    for key, value in facts.items():
+        if key not in (*tables, "duplicates", "notes") and value is not None and value is not False:
+            print(f"{key + ':':<11}{text(value)}")
+    for key, heading in tables.items():
+        if facts.get(key):
+            print()
+            _table([heading, *facts["splits"]], ([name, *map(text, own.values())] for name, own in facts[key].items()))
+    if "duplicates" in facts:
+        print(f"\nThe same points in more than one split: {len(facts['duplicates']) or 'none'}")
+        for group in facts["duplicates"][:MOST_ROWS]:
+            print(f"  {' = '.join(group)}")
+        _more(len(facts["duplicates"]), "groups")
+        for note in facts["notes"]:
+            print(f"Note: {note}")

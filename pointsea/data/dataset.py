@@ -1,75 +1,70 @@
 """A prepared dataset: memory-mapped arrays, their splits, and packed batches of them."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
+from pointsea.data.about import About
+from pointsea.data.batch import Batch, Ids, offsets_of
+from pointsea.data.files.cloud import NORMALS
 from pointsea.data.source import Split
-from pointsea.ops.graph import Offsets
-
-Ids = NDArray[np.int64]
-
-
-def to_device(array: NDArray[np.number], device: torch.device) -> Tensor:
-    """Through pinned memory for a GPU: any other copy waits for all the work queued there."""
-    tensor = torch.from_numpy(array)
-    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
-
-
-@dataclass(frozen=True)
-class Batch:
-    """B clouds of any sizes, one after another: N points in all."""
-
-    points: Tensor  # [N, channels], x y z first
-    offsets: Offsets
-    labels: Tensor  # [B]
-    targets: Tensor | None = None  # [N] or [N, d]
-
-    def __len__(self) -> int:
-        return len(self.offsets) - 1
-
-    def transformed(self, scale: NDArray[np.floating], shift: NDArray[np.floating]) -> Self:
-        """Each cloud's coordinates times its row of `scale`, plus its row of `shift`. Both are [B, 3]."""
-        both = np.repeat(np.stack([scale, shift]).astype(np.float32), np.diff(self.offsets), axis=1)
-        scales, shifts = to_device(both, self.points.device)
-        points = self.points.clone()
-        points[:, :3].mul_(scales).add_(shifts)
-        return replace(self, points=points)
 
 
 @dataclass(frozen=True)
 class Dataset:
-    classes: list[str]
+    about: About
     names: list[str]
-    points: NDArray[np.float32]  # [all points, channels]
+    points: NDArray[np.float32]  # [all points, 3 + channels]
     offsets: Ids  # [samples + 1]
     labels: Ids
     splits: dict[Split, Ids]
+    channels: dict[str, int] = field(default_factory=dict)  # those that every sample has, and their columns
     targets: NDArray[np.number] | None = None
     fingerprint: str = ""  # of the contents, wherever the files lie
     synthetic: bool = False
+    folds: tuple[str, int] | None = None
+    notes: Sequence[str] = ()
 
-    @property
-    def channels(self) -> int:
-        return int(self.points.shape[1])
-
-    @property
+    @cached_property
     def sizes(self) -> Ids:
         return np.diff(self.offsets)
 
-    def batch(self, ids: Ids, points: int, device: torch.device) -> Batch:
-        """The first `points` points of each sample, or all it has."""
-        starts = self.offsets[ids]
-        counts = np.minimum(self.offsets[ids + 1] - starts, points)
-        offsets = np.concatenate([[0], counts.cumsum()])
-        rows = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], counts)
+    @property
+    def has_normals(self) -> bool:
+        return self.channels.keys() >= set(NORMALS)
 
-        def take(array: NDArray[np.number], index: Ids) -> Tensor:
-            return to_device(np.asarray(array).take(index, axis=0), device)
+    def xyz(self, sample: int) -> NDArray[np.float32]:
+        return np.asarray(self.points[self.offsets[sample] : self.offsets[sample + 1], :3])
 
-        targets = None if self.targets is None else take(self.targets, rows)
-        return Batch(take(self.points, rows), tuple(offsets.tolist()), take(self.labels, ids), targets)
+    def point_labels(self, sample: int) -> Ids:
+        assert self.targets is not None
+        return np.asarray(self.targets[self.offsets[sample] : self.offsets[sample + 1]], np.int64)
+
+    @cached_property
+    def _inputs(self) -> tuple[list[int], NDArray[np.float32], NDArray[np.float32]]:
+        names = self.about.inputs or []
+        means, deviations = np.array([(0, 1)] * 3 + [self.about.spreads.get(n, (0, 1)) for n in names], np.float32).T
+        return [0, 1, 2, *(self.channels[name] for name in names)], means, deviations
+
+    def take(self, samples: Ids, rows: Sequence[Ids]) -> Batch:
+        """These rows of each sample, on the CPU, with the channels of `about.inputs`."""
+        index = np.concatenate([own + start for own, start in zip(rows, self.offsets[samples], strict=True)])
+        stored, (columns, means, deviations) = np.asarray(self.points).take(index, axis=0), self._inputs
+        inputs, targets, normals = self.about.inputs or [], None, None
+        if self.targets is not None:
+            targets = torch.from_numpy(np.asarray(self.targets).take(index, axis=0))
+        if self.has_normals:
+            normals = torch.from_numpy(stored.take([self.channels[name] for name in NORMALS], axis=1))
+        points = stored.take(columns, axis=1)
+        return Batch(
+            torch.from_numpy((points - means) / deviations if self.about.spreads else points),
+            offsets_of(rows),
+            torch.from_numpy(self.labels[samples]),
+            targets if targets is None or targets.is_floating_point() else targets.long(),
+            normals,
+            3 + inputs.index(NORMALS[0]) if set(NORMALS) <= set(inputs) else None,
+        )

@@ -1,27 +1,28 @@
-"""Carves a validation set from training data, the same for every trial, seed and file layout."""
+"""Carves splits from training data, the same for every trial, seed and file layout."""
 
 import hashlib
 
 import numpy as np
 
-from pointsea.data.dataset import Ids
+from pointsea.data.batch import Ids
 
-VALIDATION_SHARE = 0.1
+VALIDATION_SHARE, TEST_SHARE = 0.1, 0.2
 
 
 def _draw(name: str) -> float:
     return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8]) / 2**64
 
 
-def carve_validation(train: Ids, names: list[str], labels: Ids) -> tuple[Ids, Ids]:
-    """A sample validates if its name's hash is under a fixed threshold, so overlapping datasets agree.
+def carve(train: Ids, names: list[str], labels: Ids, test: bool = False) -> tuple[Ids, Ids]:
+    """What stays, and what validates: names whose hash is under a fixed threshold, so overlapping datasets agree.
 
-    A class of two or more samples gets at least one on each side.
+    Test samples come from the hash's other end. Each class gets one if it can still train, and validate.
     """
-    draws = np.array([_draw(names[sample]) for sample in train])
-    validates = draws < VALIDATION_SHARE
+    draws = np.array([1 - _draw(names[sample]) if test else _draw(names[sample]) for sample in train])
+    leaves = draws < (TEST_SHARE if test else VALIDATION_SHARE)
     for label in np.unique(labels[train]):
         members = np.flatnonzero(labels[train] == label)
-        validates[members[draws[members].argmin()]] = True
-        validates[members[draws[members].argmax()]] = False
-    return train[~validates], train[validates]
+        members = members[draws[members].argsort(kind="stable")]
+        leaves[members[0]] = True
+        leaves[members[-2 if test else -1 :]] = False
+    return train[~leaves], train[leaves]

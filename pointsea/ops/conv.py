@@ -48,7 +48,7 @@ def conv(
         program, coefficients = _discrete(choice, x.device, x.dtype)
     width, k = x.shape[-1], graph.index.shape[1]
     # The kernels check no bounds.
-    wanted = (len(graph.index), width), (len(coefficients), width, width), (len(choice), width)
+    wanted = (graph.index.shape[0], width), (len(coefficients), width, width), (len(choice), width)
     if (x.shape, weight.shape, bias.shape) != wanted or len({(t.dtype, t.device) for t in (x, weight, bias)}) > 1:
         given = ", ".join(f"{tuple(t.shape)} {t.dtype} on {t.device}" for t in (x, weight, bias))
         raise ValueError(f"for this graph, features, weights and biases must be alike and {wanted}, not {given}")

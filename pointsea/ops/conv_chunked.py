@@ -57,6 +57,8 @@ def run_chunked(
         first, *others = (F.relu(read(output)) for output in program.outputs)
         return aggregate(sum(others, first).expand(*index.shape, width), aggregation)
 
+    if torch.compiler.is_exporting():
+        return run(slice(None))
     size = max(1, CHUNK_ELEMENTS // (k * width))
     chunks = [slice(start, start + size) for start in range(0, points, size)]
     return torch.cat([checkpoint(run, chunk, use_reentrant=False, preserve_rng_state=False) for chunk in chunks])

@@ -41,6 +41,11 @@ def cloud_numbers(offsets: Offsets, device: torch.device) -> Tensor:
     return torch.repeat_interleave(offsets_on(offsets, device).diff(), output_size=offsets[-1])
 
 
+def for_each_point(rows: Tensor, offsets: Offsets) -> Tensor:
+    """From a row a cloud to something that broadcasts as a row a point."""
+    return rows if len(offsets) == 2 else rows.index_select(0, cloud_numbers(offsets, rows.device))
+
+
 def common_size(offsets: Offsets) -> int | None:
     """The clouds' size if they all have the same."""
     size = offsets[1]

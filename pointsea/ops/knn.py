@@ -21,6 +21,9 @@ _log = logging.getLogger(__name__)
 
 def knn(x: Tensor, k: int, offsets: Offsets | None = None) -> Graph:
     """The graph of [N, C] features. `offsets` bounds the clouds; without it all rows are one cloud."""
+    if torch.compiler.is_exporting() and offsets is not None and len(offsets) == 2:  # of a size that is not known yet
+        centred = x - x.mean(0)
+        return Graph((centred @ centred.T - centred.square().sum(1) / 2).topk(k).indices, offsets)
     offsets = (0, len(x)) if offsets is None else tuple(offsets)
     if x.ndim != 2 or len(offsets) < 2 or offsets[0] != 0 or offsets[-1] != len(x):
         raise ValueError(f"features must be [points, channels] and offsets run from 0 to points, not {tuple(x.shape)}")

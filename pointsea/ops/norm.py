@@ -29,6 +29,6 @@ def normalise_reference(
     x = x if share is None else x * share
     if pool is None:
         return x
-    size = common_size(pool)
+    size = None if len(pool) == 2 else common_size(pool)
     groups = [x.unflatten(0, (-1, size))] if size else [x[None, start:stop] for start, stop in pairwise(pool)]
     return torch.cat([torch.cat([clouds.max(1).values, clouds.mean(1)], -1) for clouds in groups])

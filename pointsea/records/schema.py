@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, field_validator
 
@@ -15,6 +15,9 @@ Stage = Literal["search", "retrain"]
 State = Literal["complete", "pruned", "failed", "pending", "running"]
 Precision = Literal["fp32", "bf16"]
 Quantity = Literal["score", "params", "macs", "latency"]
+Damage = Literal["rotated", "jittered", "dropped"]
+
+DAMAGES: tuple[Damage, ...] = get_args(Damage)
 
 
 def check_format(version: int) -> int:
@@ -40,6 +43,8 @@ class DataRecord(BaseModel):
     path: str | None
     fingerprint: str
     synthetic: bool
+    held_out: Literal["test", "val"] = "test"  # val if it has no test labels
+    folds: tuple[str, int] | None = None  # the cross-validation that it is part of, and how many parts that has
 
 
 class Dimension(BaseModel):
@@ -149,7 +154,7 @@ class Result(BaseModel):
     params: int
     macs: int
     latency: float
-    scores: dict[str, Scores]  # by split: val, test, test_voted
+    scores: dict[str, Scores]  # by split: val, test, test_voted, and test_rotated and so on for each `Damage`
 
 
 class Run(BaseModel):

@@ -107,6 +107,10 @@ class Store:
         with self._doing("delete", name) as path, suppress(FileNotFoundError):
             self._files.delete_file(path)
 
+    def is_folder(self) -> bool:
+        with self._doing("open", "") as path:
+            return bool(self._files.get_file_info(path).type == fs.FileType.Directory)
+
     def names(self, folder: str = "") -> list[str]:
         """Every file below `folder`, sorted."""
         with self._doing("list", folder) as path:

@@ -9,7 +9,7 @@ from torch import nn
 from pointsea.settings import Flat, Settings
 from pointsea.tasks.task import Task
 from pointsea.training.learner import Learner
-from pointsea.training.scoring import Problem
+from pointsea.training.problem import Problem
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
 GenotypeJson = dict[str, Any]
@@ -24,7 +24,9 @@ class Search(Learner):
 class Space(ABC, Generic[SettingsT]):
     settings: type[SettingsT]
     presets: Mapping[str, Flat]
+    task_presets: Mapping[tuple[str, str], Flat] = {}  # by preset and task: what that task changes
     named_genotypes: Mapping[str, GenotypeJson]
+    not_exportable: str | None = None  # why its networks have no ONNX form
 
     @abstractmethod
     def read_genotype(self, parsed: Any) -> GenotypeJson:
@@ -38,9 +40,5 @@ class Space(ABC, Generic[SettingsT]):
     def search(self, settings: SettingsT, problem: Problem) -> Search: ...
 
     @abstractmethod
-    def network(self, genotype: GenotypeJson, settings: SettingsT, task: Task, channels: int) -> nn.Module:
+    def network(self, genotype: GenotypeJson, settings: SettingsT, task: Task) -> nn.Module:
         """A module from a `Batch` to the task's outputs."""
-
-    @abstractmethod
-    def fewest_points(self, recipe: Any) -> int:
-        """The smallest cloud that the network of a stage with this recipe accepts."""

@@ -1,1 +1,1 @@
-"""One module a task: its head, loss, augmentation, voting and metrics."""
+"""One module a task: its outputs, loss, augmentation, voting and metrics."""

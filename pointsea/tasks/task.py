@@ -1,30 +1,57 @@
-"""What a task module provides. Its outputs may have a row a cloud or a row a point."""
+"""What a task module provides."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from pointsea.data.dataset import Batch
+from pointsea.data.about import About
+from pointsea.data.batch import Batch
+from pointsea.data.dataset import Dataset
+from pointsea.data.framing import Framing
 from pointsea.records.schema import Direction
+
+Counts = NDArray[np.number]
+
+
+class Output(nn.Linear):
+    """A network's last layer."""
+
+    def forward(self, hidden: Tensor, batch: Batch) -> Tensor:  # type: ignore[override]
+        return super().forward(hidden)
 
 
 class Task(ABC):
-    # The first is the task's score: the one that is optimised.
-    metrics: ClassVar[dict[str, Direction]]
+    metrics: ClassVar[dict[str, Direction]]  # the first is the task's score: the one that is optimised
+    framing: ClassVar[type[Framing]]  # which also says whether outputs have a row a point, or a row a cloud
+    hidden_channels: ClassVar[tuple[str, ...]] = ()  # those that would give the answer away
 
-    def __init__(self, classes: list[str]) -> None:
-        self.classes = classes
+    def __init__(self, about: About) -> None:
+        self.about = about
 
     @classmethod
     def score_name(cls) -> str:
         return next(iter(cls.metrics))
 
+    @classmethod
+    def lacks(cls, dataset: Dataset) -> str | None:
+        """What the task needs and the dataset does not have."""
+        return None
+
+    @property
+    def channels(self) -> int:
+        """Of a network's input."""
+        return 3 + len(self.about.inputs or ()) + self.framing.added_channels
+
+    @property
+    def categories(self) -> int:
+        """The length of the one-hot class that a network is told, if it is told one."""
+        return 0
+
     @abstractmethod
-    def head(self, features: int, embedding: int, dropout: float) -> nn.Module:
-        """A module from ([N, features], the batch) to the outputs."""
+    def output(self, hidden: int) -> Output: ...
 
     @abstractmethod
     def loss(self, outputs: Tensor, batch: Batch, label_smoothing: float) -> Tensor:
@@ -33,14 +60,25 @@ class Task(ABC):
     @abstractmethod
     def augment(self, batch: Batch, random: np.random.Generator, voting: bool = False) -> Batch: ...
 
-    @abstractmethod
     def predict(self, outputs: Tensor) -> Tensor:
         """What votes average."""
+        return outputs.softmax(-1)
+
+    def add_vote(self, total: Tensor, vote: Tensor) -> Tensor:
+        return total + vote
 
     @abstractmethod
-    def count(self, predictions: Tensor, batch: Batch) -> NDArray[np.number]:
-        """Raw counts that add up over batches. They are recorded, and scores derive from them."""
+    def count(self, predictions: Tensor, batch: Batch) -> Counts:
+        """Of one batch, on the CPU."""
+
+    def combine(self, counts: list[Counts]) -> Counts:
+        """A split's raw counts. They are recorded, and scores derive from them."""
+        return np.sum(counts, axis=0)
 
     @abstractmethod
-    def scores(self, counts: NDArray[np.number]) -> dict[str, float]:
+    def scores(self, counts: Counts) -> dict[str, float]:
         """Each of `metrics`, as a fraction."""
+
+    def results(self, predictions: Tensor) -> dict[str, NDArray[Any]]:
+        """The columns that `predict` writes."""
+        return {f"output{number}": column for number, column in enumerate(predictions.numpy().T)}

@@ -3,6 +3,7 @@
 import resource
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal, TypedDict
@@ -12,12 +13,14 @@ import torch
 
 from pointsea import registry
 from pointsea.clock import median_seconds
+from pointsea.data.about import About
 from pointsea.data.dataset import Dataset
+from pointsea.data.files.cloud import NORMALS
 from pointsea.settings import Settings
 from pointsea.training.learner import Learner
 from pointsea.training.machine import pick_precision
+from pointsea.training.problem import Problem, asked_channels
 from pointsea.training.retrain import Retraining
-from pointsea.training.scoring import Problem
 
 BenchJob = Literal["search", "retrain", "infer"]
 
@@ -36,21 +39,20 @@ def random_problem(settings: Settings, job: BenchJob, device: torch.device) -> P
     points = random.normal(size=(clouds, recipe.points, 3))
     points *= random.random((clouds, 1, 3)) / np.linalg.norm(points, axis=-1, keepdims=True)
     samples = np.arange(clouds)
+    names, extra = list(map(str, range(classes))), list(dict.fromkeys([*NORMALS, *asked_channels(settings)]))
+    points = points.reshape(-1, 3)
     dataset = Dataset(
-        classes=list(map(str, range(classes))),
+        about=About(classes=names, point_classes=names, parts=[list(range(classes))] * classes, inputs=[]),
         names=list(map(str, samples)),
-        points=points.reshape(-1, 3).astype(np.float32),
+        points=np.concatenate([points, random.normal(size=(len(points), len(extra)))], 1, dtype=np.float32),
         offsets=np.arange(clouds + 1) * recipe.points,
         labels=random.integers(classes, size=clouds),
         splits={"train": samples, "val": samples, "test": samples},
+        channels={name: column for column, name in enumerate(extra, start=3)},
+        targets=random.integers(classes, size=len(points)),
     )
-    return Problem(
-        registry.load("task", settings.task)(dataset.classes),
-        dataset,
-        device,
-        0,
-        pick_precision(settings.precision, device),
-    )
+    every_point = settings.model_copy(update={"voxel": 1e-6})
+    return replace(Problem.of(every_point, "", dataset, device), precision=pick_precision(settings.precision, device))
 
 
 def make_step(
@@ -66,7 +68,7 @@ def make_step(
         if job == "infer":
             samples = problem.dataset.splits["train"][: settings.retrain.batch]
             batch, model = (
-                problem.dataset.batch(samples, settings.retrain.points, problem.device),
+                learner.framing.draw(samples, np.random.default_rng(0)).to(problem.device),
                 retraining.model.eval(),
             )
             return torch.inference_mode()(lambda: problem.outputs(model, batch))

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from pointsea.clock import median_seconds
-from pointsea.data.dataset import Batch
+from pointsea.data.batch import Batch
 
 _LATENCY_RUNS = 9
 

@@ -12,12 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pointsea.data.dataset import Batch, Ids
+from pointsea.data.batch import Batch, Ids
 from pointsea.records.schema import EpochResult, Stage
 from pointsea.settings import Recipe
-from pointsea.training.scoring import Forward, Problem, score
-
-FEWEST_SAMPLES = 4  # a batch of two from each half
+from pointsea.training.problem import Forward, Problem
+from pointsea.training.scoring import glance
 
 
 class Learner(ABC):
@@ -27,6 +26,7 @@ class Learner(ABC):
     def __init__(self, recipe: Recipe, problem: Problem, stage: Stage) -> None:
         """Seeds torch, so that networks built next start from the same weights every time."""
         self.recipe, self.problem, self.stage = recipe, problem, stage
+        self.framing = problem.task.framing(problem.dataset, recipe)
         seed_torch(self.random("initial weights"), problem.device)
 
     @abstractmethod
@@ -42,11 +42,11 @@ class Learner(ABC):
     def training_samples(self, samples: Ids) -> Ids:
         """The recipe's `subset` of them, shuffled."""
         return self.random("subset").permutation(samples)[
-            : max(FEWEST_SAMPLES, round(self.recipe.subset * len(samples)))
+            : max(self.framing.fewest_samples, round(self.recipe.subset * len(samples)))
         ]
 
     def validation_score(self, forward: Forward) -> float:
-        return score(forward, self.problem, self.recipe, "val")[0].metrics[self.problem.task.score_name()]
+        return glance(forward, self.problem, self.framing)
 
 
 def seed_torch(random: np.random.Generator, device: torch.device) -> None:
@@ -60,10 +60,10 @@ class Feed:
     """Shuffled, augmented batches of some samples. A short last batch is left out: one cloud breaks BatchNorm."""
 
     def __init__(self, learner: Learner, purpose: str, samples: Ids) -> None:
-        self._learner, self._purpose, self.samples = learner, purpose, samples
-        self._size = min(learner.recipe.batch, len(samples))
-        self._epoch, self._order = -1, samples
-        self.steps = len(samples) // self._size
+        self._learner, self._purpose, self.samples = learner, purpose, learner.framing.draws(samples)
+        self._size = min(learner.recipe.batch, len(self.samples))
+        self._epoch, self._order = -1, self.samples
+        self.steps = len(self.samples) // self._size
 
     def micro_batches(self, epoch: int, step: int) -> Iterator[tuple[Batch, float]]:
         """The pieces of one batch, each with its share of it. Seeds torch for the step's dropout."""
@@ -76,7 +76,7 @@ class Feed:
         seed_torch(random, problem.device)
         pieces = min(-(-len(samples) // (recipe.micro_batch or len(samples))), len(samples) // 2)
         for piece in np.array_split(samples, pieces):
-            batch = problem.dataset.batch(piece, recipe.points, problem.device)
+            batch = self._learner.framing.draw(piece, random).to(problem.device)
             yield problem.task.augment(batch, random), len(piece) / len(samples)
 
     def backward(self, forward: Forward, epoch: int, step: int, only: Sequence[Tensor] | None = None) -> Tensor:

@@ -11,9 +11,9 @@ from pydantic import BaseModel
 from pointsea.records.attempt import Attempt
 from pointsea.records.schema import Epoch
 from pointsea.training import tensor_file
+from pointsea.training.inference import DivergedError
 from pointsea.training.job import Progress
 from pointsea.training.learner import Learner
-from pointsea.training.scoring import DivergedError
 
 PROGRESS_SECONDS = 3.0
 

@@ -1,64 +1,71 @@
-"""A trained network with all that is needed to use it, and its file."""
+"""A trained network with all that is needed to use it."""
 
+import os
 from typing import Any
 
 import torch
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 from pointsea import registry
-from pointsea.data.dataset import Batch
+from pointsea.data.about import About, Axis
+from pointsea.data.batch import Batch
+from pointsea.data.files.cloud import Cloud
 from pointsea.errors import InputError
-from pointsea.records.schema import FORMAT, check_format
-from pointsea.records.store import Location, Store
 from pointsea.settings import Settings
 from pointsea.tasks.task import Task
-from pointsea.training import tensor_file
 
 
 class Model(nn.Module):
-    """Maps [clouds, points, channels], or a packed `Batch`, to the task's outputs: for classification, logits."""
-
-    def __init__(
-        self, settings: Settings, genotype: dict[str, Any], dataset: str, classes: list[str], channels: int
-    ) -> None:
+    def __init__(self, settings: Settings, genotype: dict[str, Any], dataset: str, about: About) -> None:
         super().__init__()
-        self.settings, self.genotype, self.dataset = settings, genotype, dataset
-        self.classes, self.channels = classes, channels
-        self.task: Task = registry.load("task", settings.task)(classes)
-        self.network: nn.Module = registry.load("space", settings.method).network(
-            genotype, settings, self.task, channels
-        )
+        self.settings, self.genotype, self.dataset, self.about = settings, genotype, dataset, about
+        self.task: Task = registry.load("task", settings.task)(about)
+        self.network: nn.Module = registry.load("space", settings.method).network(genotype, settings, self.task)
 
-    def forward(self, clouds: Batch | Tensor) -> Tensor:
-        if isinstance(clouds, Tensor):
-            if clouds.ndim != 3 or clouds.shape[2] != self.channels or clouds.numel() == 0:
-                raise ValueError(f"clouds must be [clouds, points, {self.channels}], not {list(clouds.shape)}")
-            count, size, _ = clouds.shape
-            offsets = tuple(range(0, count * size + 1, size))
-            clouds = Batch(clouds.flatten(0, 1), offsets, clouds.new_zeros(count, dtype=torch.int64))
-        return self.network(clouds)
+    @property
+    def classes(self) -> list[str]:
+        """What the outputs' columns stand for."""
+        return self.about.point_classes if self.task.framing.per_point else self.about.classes
 
-    def to_bytes(self) -> bytes:
-        facts = {"genotype": self.genotype, "dataset": self.dataset, "classes": self.classes, "channels": self.channels}
-        weights = self.network.state_dict()
-        return tensor_file.dump({"format": FORMAT, "settings": self.settings.flat(), **facts, "weights": weights})
+    def votes(self, asked: int | None) -> int:
+        if asked is not None and asked < 1:
+            raise InputError(f"votes must be at least 1, not {asked}")
+        return asked or self.settings.retrain.votes
 
+    def forward(self, clouds: Batch | Tensor, categories: Tensor | None = None) -> Tensor:
+        """The bare network: from prepared [clouds, points, channels] to [clouds, outputs] or [clouds, points, outputs].
 
-def load_model(file: Location) -> Model:
-    """A model file, on the CPU and in eval mode."""
-    store, name = Store.beside(file)
-    content = store.read(name)
-    if content is None:
-        raise InputError(f"{file} does not exist")
-    try:
-        tree = tensor_file.parse(content)
-        if "genotype" not in tree:
-            raise ValueError("it is a checkpoint, not a model")
-        check_format(tree["format"])
-    except ValueError as error:
-        raise InputError(f"cannot load {file}: {error}") from None
-    settings = registry.load("space", tree["settings"]["method"]).settings.from_flat(tree["settings"])
-    with torch.random.fork_rng(devices=[]):
-        model = Model(settings, tree["genotype"], tree["dataset"], tree["classes"], tree["channels"])
-    model.network.load_state_dict(tree["weights"])
-    return model.eval()
+        Part segmentation also takes each cloud's class. A packed `Batch` gives packed outputs.
+        """
+        if isinstance(clouds, Batch):
+            return self.network(clouds)
+        if clouds.ndim != 3 or clouds.shape[2] != self.task.channels or clouds.numel() == 0:
+            raise ValueError(f"clouds must be [clouds, points, {self.task.channels}], not {list(clouds.shape)}")
+        count, size, _ = clouds.shape
+        if categories is None and self.task.categories > 1:
+            raise ValueError("part segmentation needs `categories`: each cloud's place in `model.about.classes`")
+        labels = clouds.new_zeros(count, dtype=torch.int64) if categories is None else categories
+        outputs = self.network(Batch(clouds.flatten(0, 1), tuple(size * n for n in range(count + 1)), labels))
+        return outputs.unflatten(0, (count, size)) if self.task.framing.per_point else outputs
+
+    def predict(
+        self,
+        cloud: str | os.PathLike[str] | Cloud | ArrayLike,
+        *,
+        category: str | None = None,
+        votes: int = 1,
+        up: Axis | None = None,
+    ) -> dict[str, NDArray[Any]]:
+        """For a file, or raw [points, 3 + channels], prepared as in training: the columns that `predict` writes."""
+        from pointsea.training.prediction import Predictor
+
+        predictor = Predictor(self, votes, up, category)
+        return predictor.results([predictor.sample(*predictor.read(cloud))])[0]
+
+    def for_task(self, task: str) -> "Model":
+        """The same weights for a task that has the same layers, as classification and retrieval do."""
+        with torch.random.fork_rng(devices=[]):
+            other = Model(self.settings.model_copy(update={"task": task}), self.genotype, self.dataset, self.about)
+        other.load_state_dict(self.state_dict())
+        return other.train(self.training)

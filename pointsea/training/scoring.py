@@ -1,72 +1,63 @@
-"""Scores a network on a split, with or without voting."""
+"""Scores a network on a split: plainly, with voting, and on damaged clouds. The network must be in eval mode."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from pointsea import registry
-from pointsea.data.dataset import Batch, Dataset
+from pointsea.data.batch import Batch, turns
+from pointsea.data.framing import Framing
 from pointsea.data.source import Split
-from pointsea.errors import InputError
-from pointsea.records.schema import Precision, Scores, Stage
-from pointsea.settings import Recipe, Settings
-from pointsea.tasks.task import Task
+from pointsea.records.schema import DAMAGES, Damage, Scores
+from pointsea.tasks.task import Counts, Task
+from pointsea.training.inference import infer, vote, voters
+from pointsea.training.problem import Forward, Problem
 
-Forward = Callable[[Batch], Tensor]
-
-_VOTING_SEED = 0  # every trial meets the same votes
+_GLANCED_TILES = 256
 
 
-class DivergedError(ArithmeticError):
-    def __init__(self, what: str) -> None:
-        super().__init__(f"training diverged: {what} became NaN or infinite; lower lr or set clip")
+def _scores(task: Task, counts: list[Counts]) -> Scores:
+    combined = task.combine(counts)
+    return Scores(metrics=task.scores(combined), counts=combined.tolist())
 
 
-@dataclass(frozen=True)
-class Problem:
-    task: Task
-    dataset: Dataset
-    device: torch.device
-    seed: int
-    precision: Precision = "fp32"
-
-    def outputs(self, forward: Forward, batch: Batch) -> Tensor:
-        """Under bf16 only linear layers narrow: neighbours, convolutions and statistics stay in float32."""
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16"):
-            return forward(batch).float()
+def _damaged(whole: Batch, damage: Damage | None, framing: Framing, random: np.random.Generator) -> Batch:
+    if damage == "rotated":
+        return whole.transformed(turns(random.uniform(0, 2 * np.pi, len(whole)), framing.dataset.about.up_column))
+    if damage == "jittered":
+        points = whole.points.clone()
+        points[:, :3] += torch.from_numpy(framing.jitter * random.standard_normal((len(points), 3), np.float32))
+        return replace(whole, points=points)
+    return whole
 
 
-def check_fit(settings: Settings, stage: Stage, name: str, dataset: Dataset) -> None:
-    recipe: Recipe = getattr(settings, stage)
-    needed, sizes = registry.load("space", settings.method).fewest_points(recipe), dataset.sizes
-    if recipe.points > sizes.max():
-        raise InputError(f"{stage}.points is {recipe.points}, but the clouds of {name} have at most {sizes.max()}")
-    if needed > sizes.min():
-        raise InputError(
-            f"{stage} needs {needed} points, but {dataset.names[sizes.argmin()]} in {name} has {sizes.min()}"
-        )
+def score(
+    forward: Forward, problem: Problem, framing: Framing, split: Split, votes: int = 1, damage: Damage | None = None
+) -> tuple[Scores, Scores]:
+    """The scores of the first, unchanged vote and of the mean of all, on every point that the task labels."""
+    streams, random, counts = voters(votes), np.random.default_rng(0), []
+    for whole in framing.wholes(problem.dataset.splits[split]):
+        whole = _damaged(whole, damage, framing, random)
+        predictions = infer(forward, problem, framing, whole, streams, halved=damage == "dropped")
+        counts.append([problem.task.count(own, whole) for own in predictions])
+    scores = [_scores(problem.task, list(own)) for own in zip(*counts, strict=True)]
+    return scores[0], scores[-1]
 
 
-@torch.no_grad()
-def score(forward: Forward, problem: Problem, recipe: Recipe, split: Split, votes: int = 1) -> tuple[Scores, Scores]:
-    """The scores of the first, unchanged vote and of the mean of all. The network must be in eval mode."""
-    task, samples = problem.task, problem.dataset.splits[split]
-    size = min(recipe.micro_batch or recipe.batch, recipe.batch)
-    streams = [np.random.default_rng([_VOTING_SEED, vote]) for vote in range(1, votes)]
-    plain_counts, voted_counts = [], []
-    for start in range(0, len(samples), size):
-        batch = problem.dataset.batch(samples[start : start + size], recipe.points, problem.device)
-        total = plain = task.predict(problem.outputs(forward, batch))
-        for random in streams:
-            total = total + task.predict(problem.outputs(forward, task.augment(batch, random, voting=True)))
-        if not total.isfinite().all():
-            raise DivergedError("the outputs")
-        plain_counts.append(task.count(plain, batch))
-        voted_counts.append(task.count(total / votes, batch) if streams else plain_counts[-1])
-    first, mean = (np.sum(counts, axis=0) for counts in (plain_counts, voted_counts))
-    return Scores(metrics=task.scores(first), counts=first.tolist()), Scores(
-        metrics=task.scores(mean), counts=mean.tolist()
-    )
+def score_fully(forward: Forward, problem: Problem, framing: Framing, split: Split, votes: int) -> dict[str, Scores]:
+    """Under the split's name, and with `_voted` and each kind of damage after it."""
+    plain, voted = score(forward, problem, framing, split, votes)
+    damaged = {f"{split}_{damage}": score(forward, problem, framing, split, damage=damage)[0] for damage in DAMAGES}
+    return {split: plain, f"{split}_voted": voted} | damaged
+
+
+def glance(forward: Forward, problem: Problem, framing: Framing) -> float:
+    """An epoch's validation score. Per-point tasks take inputs as in training, always the same, not every point."""
+    random, samples, counts = np.random.default_rng(0), problem.dataset.splits["val"], []
+    draws = framing.draws(samples)
+    if len(draws) > len(samples):
+        draws = np.sort(random.permutation(draws)[:_GLANCED_TILES])
+    for start in range(0, len(draws), framing.batch):
+        batch = framing.draw(draws[start : start + framing.batch], random)
+        counts.append(problem.task.count(vote(forward, problem, batch)[0], batch))
+    return _scores(problem.task, counts).metrics[problem.task.score_name()]

@@ -23,8 +23,9 @@ from pointsea.spaces.space import Space
 from pointsea.training import machine
 from pointsea.training.job import Job, Progress
 from pointsea.training.loop import fit
+from pointsea.training.model_file import model_bytes
+from pointsea.training.problem import Problem
 from pointsea.training.retrain import Retraining
-from pointsea.training.scoring import Problem
 
 
 class _RecordedError(Exception):
@@ -75,9 +76,7 @@ class TrialRunner:
 
     def _problem(self, name: str) -> Problem:
         dataset = load_same_data(name, self.job.data[name])
-        return Problem(
-            registry.load("task", self.settings.task)(dataset.classes), dataset, self.device, self.job.plan.seed
-        )
+        return Problem.of(self.settings, name, dataset, self.device, self.job.plan.seed)
 
     def run(self, search_only: bool = False) -> Generator[Progress, None, None]:
         """Continue the trial to its end. A failure is recorded, not raised."""
@@ -95,7 +94,7 @@ class TrialRunner:
                 problem = _as_recorded(self.retrain_problem, attempt)
                 retraining = Retraining(self.settings, genotype, problem, self.job.plan.dataset)
                 yield from fit(retraining, attempt, self.job.checkpoint_seconds)
-                attempt.write(MODEL, retraining.model.to_bytes())
+                attempt.write(MODEL, model_bytes(retraining.model))
                 attempt.complete(result=retraining.result())
         except _RecordedError:
             self.failed = True

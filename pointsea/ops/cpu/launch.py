@@ -15,6 +15,7 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 helper: Decorator = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 inline: Decorator = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
 kernel: Decorator = numba.njit(error_model="numpy", cache=True, nogil=True, parallel=True)
+serial_kernel: Decorator = numba.njit(error_model="numpy", cache=True, nogil=True)
 
 
 def use_torch_threads() -> int:
@@ -27,7 +28,7 @@ def use_torch_threads() -> int:
 
 
 def is_fusable(x: torch.Tensor) -> bool:
-    return x.device.type == "cpu" and x.dtype == torch.float32
+    return x.device.type == "cpu" and x.dtype == torch.float32 and not torch.compiler.is_exporting()
 
 
 def pad_to_lanes(x: torch.Tensor, axes: int = 1) -> torch.Tensor:

@@ -7,14 +7,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from pointsea.data.dataset import Batch
+from pointsea.data.batch import Batch
 from pointsea.layers import Dense
 from pointsea.ops import dag
+from pointsea.ops.cpu.launch import is_fusable
 from pointsea.ops.graph import Graph, Offsets
 from pointsea.ops.knn import knn
 from pointsea.ops.norm import LINEAR
 from pointsea.spaces.pointseanet.conv import PointSeaConv
 from pointsea.spaces.pointseanet.genotype import EDGES, NODES, Convolution, Genotype, operations
+from pointsea.spaces.pointseanet.heads import CloudHead, PointHead
 from pointsea.spaces.pointseanet.settings import SearchSettings, Shape
 from pointsea.tasks.task import Task
 
@@ -82,28 +84,28 @@ class Cell(nn.Module):
 
 
 class Network(nn.Module):
-    def __init__(
-        self, wires: Sequence[Wire], convs: Sequence[Convolution], shape: Shape, task: Task, channels: int
-    ) -> None:
+    def __init__(self, wires: Sequence[Wire], convs: Sequence[Convolution], shape: Shape, task: Task) -> None:
         super().__init__()
         sizes = [3 * shape.width] * 2 + [(NODES + 1) * shape.width] * shape.cells
         self.graph = shape.graph if any(wire.conv is not None for wire in wires) else None
         self.neighbours = Neighbours(shape.k)
-        self.stem = Dense(channels, sizes[0], LINEAR)
+        self.stem = Dense(task.channels, sizes[0], LINEAR)
         self.cells = nn.ModuleList(Cell(sizes[i : i + 2], shape.width, wires, convs) for i in range(shape.cells))
-        self.head = task.head(sum(sizes[1:]), shape.embedding, shape.dropout)
+        self.head = (PointHead if task.framing.per_point else CloudHead)(
+            sum(sizes[1:]), shape.embedding, shape.dropout, task
+        )
 
     @classmethod
-    def of(cls, genotype: Genotype, shape: Shape, task: Task, channels: int) -> "Network":
+    def of(cls, genotype: Genotype, shape: Shape, task: Task) -> "Network":
         wires = [Wire(*edge, node) for node, edges in enumerate(genotype.cell) for edge in edges]
-        return cls(wires, genotype.convs, shape, task, channels)
+        return cls(wires, genotype.convs, shape, task)
 
     @classmethod
-    def supernet(cls, settings: SearchSettings, task: Task, channels: int) -> "Network":
+    def supernet(cls, settings: SearchSettings, task: Task) -> "Network":
         """Every operation on every edge, in the order of theta's entries. Its forward pass needs a `Mixture`."""
         wires = [Wire(operation, *edge) for edge in EDGES for operation in operations(settings.convs)]
         blank = Convolution(pairs=(("e1",),) * len(dag.pairs(settings.levels)), aggregation=settings.aggregation)
-        return cls(wires, [blank] * settings.convs, settings, task, channels)
+        return cls(wires, [blank] * settings.convs, settings, task)
 
     def forward(self, batch: Batch, mixture: Mixture | None = None) -> Tensor:
         order = _spatial_order(batch) if self.graph == "xyz" else None
@@ -122,7 +124,7 @@ class Network(nn.Module):
 
 def _spatial_order(batch: Batch) -> Tensor | None:
     """For clouds that outgrow a CPU's cache: rows sorted along a skew line, so neighbours lie close in memory."""
-    if not batch.points.is_cpu or len(batch.points) < len(batch) * _SORTED_POINTS:
+    if not is_fusable(batch.points) or len(batch.points) < len(batch) * _SORTED_POINTS:
         return None
     along = batch.points[:, :3].detach().double() @ torch.tensor([1, 0.6, 0.4], dtype=torch.float64)
     return torch.cat([along[start:stop].argsort(stable=True) + start for start, stop in pairwise(batch.offsets)])

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from pointsea.data.dataset import to_device
+from pointsea.data.batch import to_device
 from pointsea.ops import dag
 from pointsea.records.schema import EpochResult
 from pointsea.spaces.pointseanet.genotype import EDGES, derive, operations
@@ -17,7 +17,7 @@ from pointsea.spaces.pointseanet.settings import SearchSettings
 from pointsea.spaces.space import GenotypeJson, Search
 from pointsea.training.learner import Feed
 from pointsea.training.optimiser import Optimiser, WeightOptimiser
-from pointsea.training.scoring import Problem
+from pointsea.training.problem import Problem
 
 CALIBRATION_STEPS = 6
 
@@ -38,16 +38,16 @@ class BilevelSearch(Search):
             "theta": (len(EDGES), len(operations(settings.convs)) + 1),
             "beta": (settings.convs, len(dag.pairs(settings.levels)), len(settings.associations)),
         }
-        self.supernet = Network.supernet(settings, problem.task, problem.dataset.channels).to(device)
+        self.supernet = Network.supernet(settings, problem.task).to(device)
         self.logits = nn.ParameterDict({name: 1e-3 * torch.randn(shape) for name, shape in shapes.items()}).to(device)
         allowed = [dag.ASSOCIATIONS.index(name) for name in settings.associations]
         self.to_all_associations = torch.eye(len(dag.ASSOCIATIONS), device=device)[allowed]
 
         samples = self.training_samples(problem.dataset.splits["train"])
         half = len(samples) // 2
-        self.weight_feed = Feed(self, "weights", samples[:half])
+        self.weight_feed = Feed(self, "weights", samples[: half or None])  # both share a lone scene
         self.architecture_feed = Feed(self, "architecture", samples[half:])
-        self.steps_per_epoch = self.weight_feed.steps
+        self.steps_per_epoch = min(self.weight_feed.steps, self.architecture_feed.steps)
         self.weights = WeightOptimiser(self.supernet, settings, self.steps_per_epoch * settings.epochs)
         self.architecture = Optimiser(self.logits, "adam", 0.5, settings.arch_weight_decay)
         self.state = {

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from pointsea.ops import dag
-from pointsea.settings import Flat, Fraction, Recipe, RetrainRecipe, SearchRecipe, Settings, flatten
+from pointsea.settings import Flat, Fraction, Recipe, RetrainRecipe, SearchRecipe, Settings, as_list, flatten
 
 
 class Shape(Recipe):
@@ -16,6 +16,10 @@ class Shape(Recipe):
     k: int = Field(ge=1)
     embedding: int = Field(ge=1, le=16384)
     graph: Literal["features", "xyz"]
+
+    @property
+    def fewest_points(self) -> int:
+        return self.k
 
     @model_validator(mode="after")
     def _enough_points(self) -> Self:
@@ -40,7 +44,7 @@ class SearchSettings(SearchRecipe, Shape):
     @field_validator("associations", mode="before")
     @classmethod
     def _as_a_set(cls, names: Any) -> Any:
-        names = [names] if isinstance(names, str) else names
+        names = as_list(names)
         return sorted(set(map(str, names))) if isinstance(names, list | tuple) else names
 
 
@@ -84,4 +88,34 @@ PRESETS: dict[str, Flat] = {
             "retrain": _CPU | {"cells": 2, "width": 32, "k": 10, "embedding": 256, "epochs": 16},
         }
     ),
+}
+
+
+def _stages(both: Flat, search: Flat, retrain: Flat) -> Flat:
+    return flatten({"search": both | search, "retrain": both | retrain})
+
+
+# The paper gives the points of each task. Our batches keep the points a step near classification's.
+_PAPER_NORMALS = _stages({}, {}, {"epochs": 200, "batch": 64})
+_PER_POINT = {"batch": 16, "label_smoothing": 0.1, "dropout": 0.0, "embedding": 128}
+_CPU_SEARCH = {"embedding": 64, "batch": 8, "epochs": 4}
+_CPU_NORMALS = _stages(
+    _PER_POINT | {"points": 1024, "batch": 8},
+    _CPU_SEARCH | {"subset": 0.15, "batch": 4},
+    {"epochs": 4, "embedding": 64, "lr": 6e-3, "votes": 3},
+)
+
+TASK_PRESETS: dict[tuple[str, str], Flat] = {
+    ("paper", "parts"): _stages({"points": 2048}, {}, {"epochs": 200, "batch": 32}),
+    ("paper", "scenes"): _stages({"points": 4096}, {"batch": 8}, {"epochs": 100, "batch": 16, "votes": 1}),
+    ("paper", "normals"): _PAPER_NORMALS,
+    ("paper", "oriented-normals"): _PAPER_NORMALS,
+    ("cpu", "parts"): _stages(
+        _PER_POINT | {"points": 512}, _CPU_SEARCH, {"epochs": 24, "k": 12, "lr": 6e-3, "votes": 3}
+    ),
+    ("cpu", "scenes"): _stages(
+        _PER_POINT | {"points": 1024, "batch": 8}, _CPU_SEARCH | {"batch": 4}, {"epochs": 32, "k": 12, "votes": 1}
+    ),
+    ("cpu", "normals"): _CPU_NORMALS,
+    ("cpu", "oriented-normals"): _CPU_NORMALS,
 }

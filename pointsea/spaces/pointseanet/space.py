@@ -9,15 +9,15 @@ from pointsea.ops import dag
 from pointsea.spaces.pointseanet.genotype import EDGES, NAMED, Genotype, derive, operations
 from pointsea.spaces.pointseanet.network import Network
 from pointsea.spaces.pointseanet.search import BilevelSearch
-from pointsea.spaces.pointseanet.settings import PRESETS, PointSeaNetSettings, Shape
+from pointsea.spaces.pointseanet.settings import PRESETS, TASK_PRESETS, PointSeaNetSettings
 from pointsea.spaces.space import GenotypeJson, Search, Space
 from pointsea.tasks.task import Task
-from pointsea.training.scoring import Problem
+from pointsea.training.problem import Problem
 
 
 class PointSeaNet(Space[PointSeaNetSettings]):
     settings = PointSeaNetSettings
-    presets = PRESETS
+    presets, task_presets = PRESETS, TASK_PRESETS
     named_genotypes = {name: genotype.model_dump(mode="json") for name, genotype in NAMED.items()}
 
     def read_genotype(self, parsed: Any) -> GenotypeJson:
@@ -32,11 +32,8 @@ class PointSeaNet(Space[PointSeaNetSettings]):
     def search(self, settings: PointSeaNetSettings, problem: Problem) -> Search:
         return BilevelSearch(settings.search, problem)
 
-    def network(self, genotype: GenotypeJson, settings: PointSeaNetSettings, task: Task, channels: int) -> nn.Module:
-        return Network.of(Genotype.model_validate(genotype), settings.retrain, task, channels)
-
-    def fewest_points(self, recipe: Shape) -> int:
-        return recipe.k
+    def network(self, genotype: GenotypeJson, settings: PointSeaNetSettings, task: Task) -> nn.Module:
+        return Network.of(Genotype.model_validate(genotype), settings.retrain, task)
 
 
 POINTSEANET = PointSeaNet()

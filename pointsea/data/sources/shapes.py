@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from pointsea.data.about import About
 from pointsea.data.source import Sample, Source, Split
 
 POINTS = 1024
@@ -46,8 +47,8 @@ class Shapes(Source):
     def files(self, folder: Path) -> list[Path]:
         return []
 
-    def classes(self, folder: Path) -> list[str]:
-        return list(_SURFACES)
+    def about(self, folder: Path) -> About:
+        return About(classes=list(_SURFACES))
 
     def samples(self, folder: Path) -> Iterator[Sample]:
         # The legacy generator's stream is frozen, so the fingerprint outlives NumPy upgrades.

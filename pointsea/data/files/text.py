@@ -1,0 +1,165 @@
+"""Tables of numbers in text, as people and spreadsheets save them. This finds the dialect, and pyarrow parses."""
+
+import codecs
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
+
+from pointsea.data.files.cloud import XYZ, Cloud, Column, check_count, field_name, name_columns
+
+_SNIFFED_LINES = 200
+_NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
+_COMMENT = re.compile(r"\s*(#|//|%)")
+_ID = re.compile(r"(point_?)?(id|index|no|nr|number|name)|")
+
+
+class _Dialect(NamedTuple):
+    delimiter: str  # a space stands for any run of spaces and tabs
+    numeric: tuple[bool, ...]  # a column
+
+    def split(self, line: str) -> list[str]:
+        line = " ".join(line.split()) if self.delimiter == " " else line
+        cells = [cell.strip() for cell in next(csv.reader([line], delimiter=self.delimiter, skipinitialspace=True), [])]
+        while cells and not cells[-1]:
+            cells.pop()
+        return cells
+
+
+def plain_lines(content: bytes) -> bytes:
+    """Without a byte-order mark, and with line feeds alone."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise ValueError("it is UTF-16: save it as UTF-8")
+    return content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def _lines(content: bytes) -> Iterator[tuple[int, int, str]]:
+    """Each line that is not blank, with its number and where it starts."""
+    number, counted = 1, 0
+    for match in re.finditer(rb"[^\n]+", content):
+        number, counted = number + content.count(b"\n", counted, match.start()), match.start()
+        if (line := match[0][:10_000].decode(errors="replace")).strip(' \t,;"'):
+            yield number, match.start(), line
+
+
+def _without_comment(line: str) -> str:
+    return "" if _COMMENT.match(line) else re.sub(r"(^|\s)(#|//).*", "", line)
+
+
+def _dialect(line: str, fewest: int) -> _Dialect:
+    """The first delimiter that gives enough numbers. A comma comes last, since it may be the decimal mark."""
+    for delimiter in "; \t,":
+        numeric = tuple(bool(_NUMBER.fullmatch(cell)) for cell in _Dialect(delimiter, ()).split(line))
+        is_padding = delimiter == " " and re.search(r",\s|\s,\s", line)
+        if sum(numeric) >= fewest and not is_padding and (all(numeric) or delimiter != " " or "\t" not in line):
+            return _Dialect(delimiter, numeric)
+    return _Dialect(" ", ())
+
+
+def _tidy(body: bytes, delimiter: str) -> bytes:
+    """Without comments, empty rows and padding."""
+    body = re.sub(rb"(?m)^[ \t]*%.*|(?<![^\s])(#|//).*", b"", body) if re.search(rb"[#/%]", body) else body
+    if delimiter == " ":
+        body = body.replace(b"\t", b" ")
+    for padded, plain in ((b"  ", b" "), (b"\n ", b"\n"), (b', "', b',"')):
+        while padded in body:
+            body = body.replace(padded, plain)
+    body += b"\n"
+    while endings := [end for end in {b" \n", b"\t\n", delimiter.encode() + b"\n"} if end in body]:
+        body = body.replace(endings[0], b"\n")
+    return body.lstrip(b" ")
+
+
+def _parse(body: bytes, dialect: _Dialect, decimal: str) -> list[Column]:
+    types = {str(n): pa.float64() if numeric else pa.binary() for n, numeric in enumerate(dialect.numeric)}
+    table = arrow_csv.read_csv(
+        pa.BufferReader(body),
+        arrow_csv.ReadOptions(column_names=list(types)),
+        arrow_csv.ParseOptions(delimiter=dialect.delimiter),
+        arrow_csv.ConvertOptions(column_types=types, decimal_point=decimal, null_values=[]),
+    )
+    return [
+        column.to_numpy() if numeric else np.char.strip(np.char.decode(column.to_numpy().astype(bytes), "utf-8"))
+        for column, numeric in zip(table.columns, dialect.numeric, strict=True)
+    ]
+
+
+def _fault(line: str, dialect: _Dialect, decimal: str) -> str | None:
+    cells = dialect.split(_without_comment(line))
+    if cells and len(cells) != len(dialect.numeric):
+        return f"has {len(cells)} values, not {len(dialect.numeric)}"
+    for cell, numeric in zip(cells, dialect.numeric, strict=False):
+        if numeric and not _NUMBER.fullmatch(cell):
+            return f"has {cell[:40]!r} for a number"
+        if numeric and ("." if decimal == "," else ",") in cell:
+            return f"has {cell[:40]!r}, but other numbers have {decimal!r} as their decimal mark"
+    return None
+
+
+def read_table(content: bytes, fewest: int = 3) -> tuple[list[list[str]], list[Column]]:
+    """The cells of the lines above the data, and its columns. Rows have at least `fewest` numbers."""
+    content = plain_lines(content)
+    head = [
+        (number, start, line, _dialect(_without_comment(line), fewest))
+        for number, start, line in islice(_lines(content), _SNIFFED_LINES)
+    ]
+    # Rows lie below titles, so the later of two equally common dialects is theirs.
+    votes = Counter(dialect for *_, dialect in reversed(head) if dialect.numeric)
+    if not votes:
+        raise ValueError(f"it has no rows of at least {fewest} numbers" if head else "it is empty")
+    dialect = votes.most_common(1)[0][0]
+    first = next(place for place, (*_, own) in enumerate(head) if own == dialect)
+    cells = [cell for *_, line, own in head[first:] if own == dialect for cell in dialect.split(_without_comment(line))]
+    decimal = "," if any("," in cell and _NUMBER.fullmatch(cell) for cell in cells) else "."
+    above = [dialect.split(_COMMENT.sub("", line, 1) if _COMMENT.match(line) else line) for *_, line, _ in head[:first]]
+    for (number, _, line, _), own in zip(head, above, strict=False):
+        if len(own) > 1 and 2 * sum(map(bool, map(_NUMBER.fullmatch, own))) > len(own) and not _COMMENT.match(line):
+            raise ValueError(f"line {number} {_fault(line, dialect, decimal) or 'is unlike the other rows'}")
+
+    body = content[head[first][1] :]
+    if all(dialect.numeric):
+        with suppress(pa.ArrowInvalid):  # most files need no tidying, which costs more than parsing
+            return above, _parse(body, dialect, decimal)
+    try:
+        return above, _parse(_tidy(body, dialect.delimiter), dialect, decimal)
+    except pa.ArrowInvalid as error:
+        for number, _, line in _lines(body):
+            if fault := _fault(line, dialect, decimal):
+                raise ValueError(f"line {number + head[first][0] - 1:,} {fault}") from None
+        raise ValueError(str(error)) from None
+
+
+def read_text(content: bytes, columns: Sequence[str] = (), counted: bool = False) -> Cloud:
+    """With `counted`, as in Leica's .pts, each scan of the file may begin with its number of points."""
+    counts: list[int] = []
+    if counted and re.match(rb"\s*\d+[ \t]*\n", content := plain_lines(content)):
+        count_line = re.compile(rb"\n[ \t]*(\d+)[ \t]*(?=\n)")
+        counts, content = (
+            list(map(int, count_line.findall(b"\n" + content))),
+            count_line.sub(b"\n", b"\n" + content)[1:],
+        )
+        check_count(sum(counts))
+    above, values = read_table(content)
+    for count in [sum(counts)] if counts else [int(row[0]) for row in above[-1:] if len(row) == 1 and row[0].isdigit()]:
+        check_count(count, len(values[0]))
+    if counts and not columns:
+        columns = {4: (*XYZ, "intensity"), 7: (*XYZ, "intensity", "red", "green", "blue")}.get(len(values), ())
+
+    for row in reversed(above):
+        if set(map(field_name, row)) >= set(XYZ):
+            names = [cell for cell in row if not re.fullmatch(r"[(\[].*[)\]]", cell)]  # `x (m)`, split at its space
+            if len(names) == len(values):
+                return Cloud.from_columns(zip(names, values, strict=True))
+            if field_name(row[0]) == "x" and not columns:
+                raise ValueError(f"its header names {len(names)} columns, but its rows have {len(values)}")
+    header = next((row for row in above[-1:] if len(row) == len(values) > 3 and not columns), None)
+    if header and _ID.fullmatch(field_name(header[0])):
+        raise ValueError(f"its header ({', '.join(header)}) does not say which columns are x, y and z")
+    return Cloud.from_columns(name_columns(values, columns))

@@ -1,0 +1,201 @@
+"""Writes a source's samples as flat arrays with an index, and opens them again as a dataset."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pointsea.data.about import About
+from pointsea.data.dataset import Dataset
+from pointsea.data.files.cloud import COLOURS, NORMALS
+from pointsea.data.source import UNLABELLED, Sample, Source, Split
+from pointsea.data.splits import carve
+from pointsea.errors import InputError
+
+MAX_POINT_CLASSES = 1024
+_SPACINGS_A_VOXEL = 2
+_CHUNK = 2**24
+
+
+def _check(sample: Sample, first: Sample, about: About) -> None:
+    targets = sample.targets
+    if sample.points.ndim != 2 or len(sample.points) == 0 or sample.points.shape[1] < 3 + len(sample.channels):
+        fault = f"has points of shape {sample.points.shape}, not [points, {3 + len(sample.channels)} or more]"
+    elif (targets is None) != (first.targets is None):
+        fault = f"has {'no ' * (targets is None)}labels for its points, unlike {first.file or first.name}"
+    elif not np.isfinite(sample.points).all():
+        fault = "has NaN or infinite values"
+    elif targets is not None and len(targets) != len(sample.points):
+        fault = f"has {len(sample.points):,} points but {len(targets):,} targets"
+    elif not 0 <= sample.label < max(1, len(about.classes)):
+        fault = f"has label {sample.label}, but there are {len(about.classes)} classes"
+    elif (
+        targets is not None
+        and about.point_classes
+        and not UNLABELLED <= targets.min() <= targets.max() < len(about.point_classes)
+    ):
+        fault = f"has point labels from {targets.min()} to {targets.max()}, but {len(about.point_classes)} classes"
+    else:
+        return
+    raise InputError(f"{sample.file or f'sample {sample.name}'} {fault}")
+
+
+def _channels(sample: Sample) -> list[str]:
+    return [*sample.channels, *(f"column{n + 1}" for n in range(3 + len(sample.channels), sample.points.shape[1]))]
+
+
+def _spacing(xyz: NDArray[np.floating]) -> float:
+    from scipy.spatial import cKDTree
+
+    gaps = (
+        cKDTree(xyz, balanced_tree=False)
+        .query(xyz[:: -(-len(xyz) // 1000)], min(4, len(xyz)))[0]
+        .reshape(-1, min(4, len(xyz)))
+    )
+    nearest = np.where(gaps > 0, gaps, np.inf).min(1)  # past any copies of the point
+    return float(np.median(nearest[np.isfinite(nearest)])) if np.isfinite(nearest).any() else 1.0
+
+
+class _PointClasses:
+    """Numbers labels as they come. They are put in order once all are known."""
+
+    def __init__(self) -> None:
+        self.codes: dict[int | str, int] = {}
+
+    def encode(self, sample: Sample, labels: NDArray[Any]) -> NDArray[np.int16]:
+        distinct, places = np.unique(labels, return_inverse=True)
+        codes = [
+            UNLABELLED
+            if label == "" or (isinstance(label, int) and label < 0)
+            else self.codes.setdefault(label, len(self.codes))
+            for label in distinct[: MAX_POINT_CLASSES + 1].tolist()
+        ]
+        if len(self.codes) > MAX_POINT_CLASSES or len(codes) < len(distinct):
+            raise InputError(
+                f"with {sample.file or sample.name}, points have over {MAX_POINT_CLASSES:,} different labels"
+            )
+        return np.array(codes, np.int16)[places]
+
+    def finish(self, about: About, file: Path, seen: list[set[int]]) -> About:
+        labels = sorted(self.codes, key=lambda label: (isinstance(label, str), label))
+        order = np.array([*map(labels.index, self.codes), UNLABELLED], np.int16)
+        stored = np.memmap(file, np.int16)
+        for start in range(0, len(stored), _CHUNK):
+            stored[start : start + _CHUNK] = order[stored[start : start + _CHUNK]]
+        stored.flush()
+        seen[:] = [set(order[list(own)].tolist()) for own in seen]
+        ids = labels if all(isinstance(label, int) for label in labels) else list(range(len(labels)))
+        return about.model_copy(update={"point_classes": list(map(str, labels)), "point_ids": ids})
+
+
+def pack(samples: Iterable[Sample], about: About, notes: list[str], out: Path) -> None:
+    index: dict[str, Any] = {
+        "classes": about.classes,
+        "names": [],
+        "splits": [],
+        "labels": [],
+        "sizes": [],
+        "arrays": {},
+    }
+    facts: dict[str, list[Any]] = {"moments": [], "spacings": []}
+    digest, found, seen = hashlib.sha256(), _PointClasses(), [set[int]() for _ in about.classes or [""]]
+    first, lacking = None, dict[str, Sample]()
+    with open(out / "points.bin", "wb") as point_file, open(out / "targets.bin", "wb") as target_file:
+        for sample in samples:
+            first = first or sample
+            _check(sample, first, about)
+            points, targets, own, names = sample.points, sample.targets, _channels(sample), _channels(first)
+            if own != names:  # the first sample decides the columns, and only those that all have are used
+                lacking = {name: sample if name in names else first for name in set(own) ^ set(names)} | lacking
+                points = points[:, [0, 1, 2, *(3 + own.index(name) if name in own else 0 for name in names)]]
+            if targets is not None and targets.dtype.kind != "f":
+                targets = targets.astype(np.int16) if about.point_classes else found.encode(sample, targets)
+                seen[sample.label] |= set(np.flatnonzero(np.bincount(targets[targets >= 0])).tolist())
+            for key, file, values in (("points", point_file, points), ("targets", target_file, targets)):
+                if values is not None:
+                    array = np.ascontiguousarray(values, np.float32 if values.dtype.kind == "f" else None)
+                    index["arrays"][key] = array.dtype.str, array.shape[1:]
+                    file.write(array.data)
+                    digest.update(array.data)
+            for key, value in zip(
+                ("names", "splits", "labels", "sizes"),
+                (sample.name, sample.split, int(sample.label), len(points)),
+                strict=True,
+            ):
+                index[key].append(value)
+            facts["moments"].append([[own.mean(dtype=float), own.var(dtype=float)] for own in points.T[3:]])
+            facts["spacings"].append(
+                _spacing(points[:, :3]) if targets is not None and not about.voxel and about.frame != "sphere" else None
+            )
+        for file in (point_file, target_file):
+            file.flush()
+            os.fsync(file.fileno())
+    if first is None:
+        raise InputError("the folder has no samples")
+    if found.codes:
+        about = found.finish(about, out / "targets.bin", seen)
+    if about.point_classes and not about.parts:
+        about = about.model_copy(update={"parts": list(map(sorted, seen))})
+    notes = notes + [
+        f"channel {name} is left out: {own.file or own.name} has none" for name, own in sorted(lacking.items())
+    ]
+    channels = {name: column for column, name in enumerate(_channels(first), start=3) if name not in lacking}
+    meaning = about.model_dump(exclude_defaults=True, exclude={"classes", "task"}) | (
+        {"channels": channels} if channels else {}
+    )
+    digest.update(json.dumps(index | meaning).encode())
+    index |= facts | {"about": about.model_dump(), "channels": channels, "notes": notes}
+    (out / "index.json").write_text(json.dumps(index | {"fingerprint": digest.hexdigest()[:16]}))
+
+
+def _splits(given: list[Split | None], names: list[str], labels: NDArray[np.int64]) -> dict[Split, NDArray[np.int64]]:
+    splits = {split: np.flatnonzero([(own or "train") == split for own in given]) for split in get_args(Split)}
+    if len(splits["val"]) == 0 and len(splits["train"]):
+        if len(splits["test"]) == 0:
+            splits["train"], splits["test"] = carve(splits["train"], names, labels, test=True)
+        splits["train"], splits["val"] = carve(splits["train"], names, labels)
+    return splits
+
+
+def _measured(index: dict[str, Any], train: NDArray[np.int64]) -> About:
+    """With what only the training samples may decide."""
+    about, spreads = About.model_validate(index["about"]), {}
+    for name, column in index["channels"].items():
+        if name not in NORMALS + COLOURS and len(train):
+            means, variances = np.array([index["moments"][sample][column - 3] for sample in train]).T
+            spreads[name] = float(means.mean()), float(np.sqrt(variances.mean() + means.var())) or 1.0
+    spacings = [spacing for sample in train if (spacing := index["spacings"][sample])]
+    voxel = about.voxel or (float(f"{_SPACINGS_A_VOXEL * np.median(spacings):.2g}") if spacings else None)
+    inputs = [name for name in index["channels"] if about.inputs is None or name in about.inputs]
+    return about.model_copy(update={"spreads": spreads, "voxel": voxel, "inputs": inputs})
+
+
+def unpack(prepared: Path, source: Source) -> Dataset:
+    index = json.loads((prepared / "index.json").read_bytes())
+    offsets, labels, names = np.cumsum([0, *index["sizes"]]), np.array(index["labels"]), index["names"]
+    arrays: dict[str, Any] = {
+        key: np.memmap(prepared / f"{key}.bin", dtype, "r", shape=(offsets[-1], *shape))
+        for key, (dtype, shape) in index["arrays"].items()
+    }
+    given, fingerprint = list(map(source.split_of, names, index["splits"])), index["fingerprint"]
+    if given != index["splits"]:
+        fingerprint = hashlib.sha256(json.dumps([fingerprint, given]).encode()).hexdigest()[:16]
+    splits = _splits(given, names, labels)
+    return Dataset(
+        about=_measured(index, splits["train"]),
+        names=names,
+        offsets=offsets,
+        labels=labels,
+        splits=splits,
+        channels=index["channels"],
+        fingerprint=fingerprint,
+        synthetic=source.synthetic,
+        folds=source.folds,
+        notes=index["notes"],
+        **arrays,
+    )

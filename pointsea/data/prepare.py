@@ -1,0 +1,95 @@
+"""From a file's contents to a sample. Training and prediction both go through here, so they cannot differ."""
+
+import zlib
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from pointsea.data.about import About, Axis
+from pointsea.data.batch import Floats, Ids
+from pointsea.data.files.cloud import COLOURS, NORMALS, Cloud
+from pointsea.ops.sampling import farthest_points
+
+MESH_POINTS = 2048
+OVERSAMPLING = 4  # surface points drawn for each one kept
+SPREAD_POINTS = 4096  # of a cloud, that come first and in farthest-point order
+KEPT_POINTS = 16_384  # of a cloud that has no label a point
+FLOOR_SHARE = 0.05  # of a scene's points lie below its floor: reflections, pits, noise
+
+
+def into_unit_sphere(xyz: Floats) -> NDArray[np.float32]:
+    centred = xyz - xyz.mean(0, dtype=np.float64)
+    return np.asarray(centred / (np.linalg.norm(centred, axis=1).max() or 1), np.float32)
+
+
+def spread_order(xyz: NDArray[np.float32]) -> Ids:
+    """An order in which any prefix covers the cloud, however the file was ordered."""
+    order = np.arange(len(xyz)) if len(xyz) <= SPREAD_POINTS else np.random.RandomState(0).permutation(len(xyz))
+    candidates = torch.from_numpy(xyz[order[: OVERSAMPLING * SPREAD_POINTS]])
+    first = farthest_points(candidates[None], min(len(xyz), SPREAD_POINTS))[0].numpy()
+    return np.concatenate([order[first], np.delete(order, first)])
+
+
+def sample_surface(mesh: Cloud) -> Cloud:
+    """Evenly spread points with their faces' normals. A mesh always gives the same ones, whatever its name or place."""
+    import trimesh
+
+    surface = trimesh.Trimesh(into_unit_sphere(mesh.xyz), mesh.faces, process=False)
+    if not surface.area > 0:
+        raise ValueError("it has no surface to sample")
+    seed = zlib.crc32(np.ascontiguousarray(mesh.faces, np.int64).data)
+    xyz, faces = trimesh.sample.sample_surface(surface, OVERSAMPLING * MESH_POINTS, seed=seed)[:2]
+    kept = farthest_points(torch.from_numpy(np.array(xyz, np.float32))[None], MESH_POINTS)[0].numpy()
+    xyz, faces = np.asarray(xyz)[kept], faces[kept]
+    corners = surface.faces[faces][
+        np.arange(len(xyz)), np.linalg.norm(surface.triangles[faces] - xyz[:, None], axis=2).argmin(1)
+    ]
+    fields = {name: values[corners] for name, values in mesh.fields.items()}
+    return Cloud(xyz, fields | dict(zip(NORMALS, np.asarray(surface.face_normals)[faces].T, strict=True)))
+
+
+def upright(vectors: Floats, own: Axis, wanted: Axis) -> Floats:
+    """[n, 3] whose axis `own` points up, turned about x so that `wanted` does."""
+    if own == wanted:
+        return vectors
+    x, y, z = vectors.T
+    return np.stack([x, z, -y] if wanted == "y" else [x, -z, y], 1)
+
+
+def file_up(cloud: Cloud, about: About) -> Axis:
+    return about.up if cloud.faces is None else about.mesh_up or about.up
+
+
+def to_points(cloud: Cloud, about: About, channels: Sequence[str], up: Axis) -> NDArray[np.float32]:
+    """[n, 3 + channels] in the dataset's frame, in the file's order. Raises ValueError."""
+    xyz = upright(cloud.xyz, up, about.up)
+    if about.frame == "sphere":
+        xyz = into_unit_sphere(xyz)
+    elif about.frame == "local":  # in float64: survey coordinates are in the millions
+        origin = xyz.mean(0)
+        origin[about.up_column] = np.quantile(xyz[:, about.up_column], FLOOR_SHARE)
+        xyz = xyz - origin
+    for name in channels:
+        if name not in cloud.fields:
+            raise ValueError(f"it has no {name}" + (f" (only {', '.join(cloud.fields)})" if cloud.fields else ""))
+        if cloud.fields[name].dtype.kind not in "fiub":
+            raise ValueError(f"its {name} holds text, such as {str(cloud.fields[name][0])!r}")
+        if not np.isfinite(cloud.fields[name]).all():
+            raise ValueError(f"point {np.isfinite(cloud.fields[name]).argmin() + 1:,} has a NaN or infinite {name}")
+    fields = dict(cloud.fields)
+    if set(channels) & set(COLOURS) and fields.keys() >= set(COLOURS):
+        fields |= zip(COLOURS, cloud.colours().T, strict=True)
+    if set(channels) >= set(NORMALS):
+        normals = upright(np.stack([fields[name] for name in NORMALS], 1, dtype=np.float64), up, about.up)
+        fields |= zip(NORMALS, normals.T / np.maximum(np.linalg.norm(normals, axis=1), 1e-12), strict=True)
+    return np.stack([*xyz.T, *(fields[name] for name in channels)], 1, dtype=np.float32, casting="unsafe")
+
+
+def to_shape(cloud: Cloud, about: About, channels: Sequence[str], up: Axis) -> NDArray[np.float32]:
+    """For whole-cloud tasks: a mesh's surface or a cloud's points, spread, and no more than they can use."""
+    if cloud.faces is not None:
+        cloud = sample_surface(cloud)
+    points = to_points(cloud, about, channels, up)
+    return points[spread_order(points[:, :3])[:KEPT_POINTS]]

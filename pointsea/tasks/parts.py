@@ -1,0 +1,69 @@
+"""Part segmentation: a label for each point of an object whose class is known."""
+
+from itertools import pairwise
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pointsea.data.about import About
+from pointsea.data.batch import Batch
+from pointsea.data.framing import Subsets
+from pointsea.ops.graph import for_each_point
+from pointsea.records.schema import Direction
+from pointsea.tasks.confusion import confusion_matrix
+from pointsea.tasks.segmentation import IMPOSSIBLE, Segmentation
+from pointsea.tasks.task import Counts, Output
+
+
+class _OwnParts(Output):
+    """Rules out the parts of other classes."""
+
+    penalties: Tensor
+
+    def __init__(self, hidden: int, about: About) -> None:
+        super().__init__(hidden, len(about.point_classes))
+        penalties = torch.full((len(about.parts), len(about.point_classes)), IMPOSSIBLE)
+        for row, parts in zip(penalties, about.parts, strict=True):
+            row[parts] = 0
+        self.register_buffer("penalties", penalties, persistent=False)
+
+    def forward(self, hidden: Tensor, batch: Batch) -> Tensor:  # type: ignore[override]
+        return super().forward(hidden, batch) + for_each_point(self.penalties[batch.labels], batch.offsets)
+
+
+class Parts(Segmentation):
+    metrics: ClassVar[dict[str, Direction]] = {"instance_miou": "max", "class_miou": "max"}
+    framing = Subsets
+
+    @property
+    def categories(self) -> int:
+        return len(self.about.parts)
+
+    def output(self, hidden: int) -> Output:
+        return _OwnParts(hidden, self.about)
+
+    def augment(self, batch: Batch, random: np.random.Generator, voting: bool = False) -> Batch:
+        shape = len(batch), 3
+        if voting:
+            return batch.transformed(random.uniform(0.87, 1.15, shape))
+        return batch.transformed(random.uniform(0.8, 1.25, shape), random.uniform(-0.1, 0.1, shape))
+
+    def count(self, predictions: Tensor, batch: Batch) -> Counts:
+        """For each class, the sum of its shapes' mean IoUs, and their number."""
+        assert batch.targets is not None
+        counts, truth, chosen = np.zeros((self.categories, 2)), batch.targets.numpy(), predictions.argmax(-1).numpy()
+        for category, (start, stop) in zip(batch.labels.tolist(), pairwise(batch.offsets), strict=True):
+            matrix = confusion_matrix(truth[start:stop], chosen[start:stop], len(self.about.point_classes))
+            if matrix.any():
+                right, union = np.diag(matrix), matrix.sum(0) + matrix.sum(1) - np.diag(matrix)
+                ious = np.where(union > 0, right / np.maximum(union, 1), 1)  # a part absent from both scores 1
+                counts[category] += ious[self.about.parts[category]].mean(), 1
+        return counts
+
+    def scores(self, counts: Counts) -> dict[str, float]:
+        sums, shapes = counts[counts[:, 1] > 0].T
+        if len(shapes) == 0:
+            return dict.fromkeys(self.metrics, 0.0)
+        return {"instance_miou": float(sums.sum() / shapes.sum()), "class_miou": float(np.mean(sums / shapes))}

@@ -1,0 +1,63 @@
+"""Finding shapes of the same class, by the cosine of a classifier's last hidden layer."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pointsea.data.batch import Batch
+from pointsea.records.schema import Direction
+from pointsea.tasks.classification import Classification
+from pointsea.tasks.task import Counts, Output
+
+_QUERIES = 256  # ranked at once
+
+
+class _Features(Output):
+    """Logits in training. Otherwise its input, as a unit vector."""
+
+    def forward(self, hidden: Tensor, batch: Batch) -> Tensor:  # type: ignore[override]
+        return super().forward(hidden, batch) if self.training else F.normalize(hidden.float())
+
+
+def average_precisions(vectors: NDArray[np.floating], labels: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Each shape ranks all the others: the mean precision at each one of its class. NaN if there is none."""
+    units, found = F.normalize(torch.from_numpy(vectors)), []
+    for start in range(0, len(units), _QUERIES):
+        likeness = units[start : start + _QUERIES] @ units.T
+        likeness.diagonal(start).fill_(-torch.inf)
+        ranking = likeness.argsort(dim=1, descending=True, stable=True)[:, :-1].numpy()
+        hits = labels[ranking] == labels[start : start + _QUERIES, None]
+        precisions = hits.cumsum(1) / np.arange(1, len(units))
+        found.append((precisions * hits).sum(1) / np.where(hits.any(1), hits.sum(1), np.nan))
+    return np.concatenate(found)
+
+
+class Retrieval(Classification):
+    metrics: ClassVar[dict[str, Direction]] = {"map": "max"}
+
+    def output(self, hidden: int) -> Output:
+        return _Features(hidden, len(self.about.classes))
+
+    def predict(self, outputs: Tensor) -> Tensor:
+        return outputs
+
+    def count(self, predictions: Tensor, batch: Batch) -> Counts:
+        return np.concatenate([batch.labels.numpy()[:, None], predictions.numpy()], 1)
+
+    def combine(self, counts: list[Counts]) -> Counts:
+        """For each class, the sum of its queries' average precisions, and their number."""
+        rows = np.concatenate(counts, dtype=np.float64)
+        labels = rows[:, 0].astype(np.int64)
+        precisions = average_precisions(rows[:, 1:], labels)
+        asked, classes = ~np.isnan(precisions), len(self.about.classes)
+        return np.stack([np.bincount(labels[asked], own, classes) for own in (precisions[asked], None)], 1)
+
+    def scores(self, counts: Counts) -> dict[str, float]:
+        return {"map": float(counts[:, 0].sum() / max(1, counts[:, 1].sum()))}
+
+    def results(self, predictions: Tensor) -> dict[str, NDArray[Any]]:
+        return {"vector": F.normalize(predictions).numpy()}

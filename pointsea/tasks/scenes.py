@@ -1,0 +1,33 @@
+"""Scene segmentation: a label for each point of a room, a street or a survey."""
+
+from typing import ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from pointsea.data.batch import Batch, turns
+from pointsea.data.framing import Tiles
+from pointsea.records.schema import Direction
+from pointsea.tasks.confusion import confusion_matrix, confusion_scores
+from pointsea.tasks.segmentation import Segmentation
+from pointsea.tasks.task import Counts, Output
+
+
+class Scenes(Segmentation):
+    metrics: ClassVar[dict[str, Direction]] = {"miou": "max", "accuracy": "max", "class_accuracy": "max"}
+    framing = Tiles
+
+    def output(self, hidden: int) -> Output:
+        return Output(hidden, len(self.about.point_classes))
+
+    def augment(self, batch: Batch, random: np.random.Generator, voting: bool = False) -> Batch:
+        scales = random.uniform(0.9, 1.1, (len(batch), 1, 3))
+        scales[:, 0, 0] *= random.choice([-1, 1], len(batch))
+        return batch.transformed(turns(random.uniform(0, 2 * np.pi, len(batch)), self.about.up_column) * scales)
+
+    def count(self, predictions: Tensor, batch: Batch) -> Counts:
+        assert batch.targets is not None
+        return confusion_matrix(batch.targets.numpy(), predictions.argmax(-1).numpy(), len(self.about.point_classes))
+
+    def scores(self, counts: Counts) -> dict[str, float]:
+        return confusion_scores(counts)

@@ -1,0 +1,66 @@
+"""A task on a dataset, with the settings that decide what its networks see."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from pointsea import registry
+from pointsea.data.batch import Batch
+from pointsea.data.dataset import Dataset
+from pointsea.data.files.cloud import COLOURS, NORMALS, field_name
+from pointsea.errors import InputError
+from pointsea.records.schema import Precision
+from pointsea.settings import Settings
+from pointsea.tasks.task import Task
+
+Forward = Callable[[Batch], Tensor]
+
+_GROUPS = {"normals": NORMALS, "colour": COLOURS, "color": COLOURS, "rgb": COLOURS, "xyz": ()}
+
+
+@dataclass(frozen=True)
+class Problem:
+    task: Task
+    dataset: Dataset
+    device: torch.device
+    seed: int = 0
+    precision: Precision = "fp32"
+
+    @classmethod
+    def of(cls, settings: Settings, name: str, dataset: Dataset, device: torch.device, seed: int = 0) -> Self:
+        """Raises InputError if the dataset does not have what the settings ask for."""
+        kind: type[Task] = registry.load("task", settings.task)
+        if lacking := kind.lacks(dataset):
+            own = f" Its own task is {dataset.about.task}." if dataset.about.task != settings.task else ""
+            raise InputError(f"the task {settings.task} needs {lacking}, which {name} does not have.{own}")
+        about = dataset.about.model_copy(
+            update={"inputs": _inputs(settings, kind, name, dataset), "voxel": settings.voxel or dataset.about.voxel}
+        )
+        return cls(kind(about), replace(dataset, about=about), device, seed)
+
+    def outputs(self, forward: Forward, batch: Batch) -> Tensor:
+        """Under bf16 only linear layers narrow: neighbours, convolutions and statistics stay in float32."""
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16"):
+            return forward(batch).float()
+
+
+def asked_channels(settings: Settings) -> list[str]:
+    return [own for word in map(field_name, settings.channels or ()) for own in _GROUPS.get(word, [word])]
+
+
+def _inputs(settings: Settings, kind: type[Task], name: str, dataset: Dataset) -> list[str]:
+    asked = asked_channels(settings)
+    if settings.channels is None:
+        asked = [own for own in dataset.about.inputs or () if own not in kind.hidden_channels]
+    for channel in asked:
+        if channel in kind.hidden_channels:
+            raise InputError(f"channels: {channel} is what the task {settings.task} predicts")
+        if channel not in dataset.channels:
+            raise InputError(f"channels: {name} has no {channel}, only {', '.join(['xyz', *dataset.channels])}")
+    normals = [own for own in NORMALS if own in asked]
+    if settings.channels and 0 < len(normals) < len(NORMALS):
+        raise InputError("channels: normals turn with the cloud, so give all of nx, ny and nz, or none")
+    return list(dict.fromkeys([*normals, *asked]))

@@ -1,0 +1,278 @@
+"""The readers and writers of point and mesh files."""
+
+import io
+import struct
+
+import laspy
+import numpy as np
+import pandas as pd
+import pytest
+import trimesh
+from hypothesis import given
+from hypothesis import strategies as st
+from pypcd4 import Encoding, PointCloud
+
+from pointsea import InputError, inspect, read_cloud
+from pointsea.data.files.cloud import Cloud
+from pointsea.data.files.read import read_labels
+from pointsea.data.files.write import cloud_bytes
+
+XYZ = [[1.5, -2.25, 3.0], [400000.125, 5.5, -6.0], [7.0, 8.75, 0.001]]
+ROWS = "1.5 -2.25 3\n400000.125 5.5 -6\n7 8.75 1e-3\n"
+COMMAS, GERMAN = ROWS.replace(" ", ","), ROWS.replace(" ", ";").replace(".", ",")
+PLY = (
+    "ply\nformat ascii 1.0\nelement vertex 3\nproperty float x\nproperty float y\nproperty float z\nend_header\n" + ROWS
+)
+PCD = "VERSION .7\nFIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nCOUNT 1 1 1\nWIDTH 3\nHEIGHT 1\nPOINTS 3\nDATA ascii\n" + ROWS
+OBJ = "".join(f"v {row}\n" for row in ROWS.splitlines()) + "vt 0 0\nf 1/1 2/1 -1/1\n"
+STL = "solid a\nfacet normal 0 0 1\nouter loop\n" + "".join(f"vertex {row}\n" for row in ROWS.splitlines())
+STL += "endloop\nendfacet\nendsolid a\n"
+
+
+def read(folder, name, content, **options):
+    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return read_cloud(folder / name, **options)
+
+
+def saved(save, *arrays, **named):
+    save(stream := io.BytesIO(), *arrays, **named)
+    return stream.getvalue()
+
+
+TEXTS = {
+    "commas": COMMAS,
+    "commas and spaces": ROWS.replace(" ", ", "),
+    "semicolons": ROWS.replace(" ", ";"),
+    "tabs": ROWS.replace(" ", "\t"),
+    "decimal commas": GERMAN,
+    "decimal commas and spaces": ROWS.replace(".", ","),
+    "decimal commas in quotes": "".join(f'"{row}"\n'.replace(";", '","') for row in GERMAN.splitlines()),
+    "aligned": "  " + ROWS.replace(" ", " \t  ").replace("\n", "  \n   "),
+    "no last newline": ROWS.strip(),
+    "blank lines": "\n\n" + ROWS.replace("\n", "\n \n\n"),
+    "empty rows and columns": ";;;\n" + GERMAN.replace("\n", ";\n;;;\n"),
+    "comments": "# 1 2 3 4\n" + ROWS.replace("\n", " # checked\n// 9 9 9\n% too\n"),
+    "header": "x,y,z\n" + COMMAS,
+    "CloudCompare": "//X Y Z\n3\n" + ROWS,
+    "title, header and units": "Survey of 12 March 2021\n\nEasting (m);Northing (m);Elevation (m)\nm;m;m\n" + GERMAN,
+    "Excel's separator line": "sep=;\nX;Y;Z\n" + GERMAN,
+    "other order": "id,name,z,x,y\n" + "".join(f'{n},"a, b",{z},{x},{y}\n' for n, (x, y, z) in enumerate(XYZ)),
+    "pandas' index": pd.DataFrame(XYZ, columns=list("xyz")).to_csv(),
+    "Windows-1252 title": ("Höhe über Meer\n" + ROWS).encode("cp1252"),
+}
+
+
+@pytest.mark.parametrize("text", TEXTS.values(), ids=TEXTS)
+def test_text_as_people_save_it(tmp_path, text):
+    assert read(tmp_path, "a.csv", text).xyz.tolist() == XYZ
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("a.xyz", ROWS), ("a.pts", "3\n" + ROWS), ("a.ply", PLY), ("a.pcd", PCD), ("a.obj", OBJ), ("a.stl", STL)],
+)
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", " \n\n"])
+def test_every_text_format_from_any_system(tmp_path, name, text, ending):
+    assert read(tmp_path, name.upper(), text.replace("\n", ending).encode("utf-8-sig")).xyz.tolist() == XYZ
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "fields"),
+    [
+        ("a.txt", "1 2 3 0 0.6 0.8\n", ["nx", "ny", "nz"]),
+        ("a.txt", "1 2 3 9 200 30 4\n", ["red", "green", "blue", "column7"]),
+        ("a.txt", "1 2 3 -900 9 200 30\n", ["intensity", "red", "green", "blue"]),
+        ("a.pts", "1\n1 2 3 40 9 200 30\n1\n1 2 4 40 9 200 30\n", ["intensity", "red", "green", "blue"]),
+        ("a.csv", "X,Y,Z,R,G,B,Scalar_Label,Normal X\n1,2,3,4,5,6,tree,1\n", ["red", "green", "blue", "label", "nx"]),
+    ],
+)
+def test_columns_are_named(tmp_path, name, text, fields):
+    assert list(read(tmp_path, name, text).fields) == fields
+
+
+def las_bytes(compress=False):
+    return cloud_bytes(Cloud(np.random.default_rng(0).random((500, 3)), {}), "laz" if compress else "las")
+
+
+def with_count(content, count):
+    return content[:247] + struct.pack("<Q", count) + content[255:]
+
+
+BINARY_PLY = cloud_bytes(Cloud(np.array(XYZ), {}), "ply")
+NPY = saved(np.save, np.array(XYZ))
+BROKEN = [
+    ("a.xyz", "", "it is empty"),
+    ("a.xyz", "x y z\n", "no rows of at least 3 numbers"),
+    ("a.xyz", ROWS + "1 2", "line 4 has 2 values, not 3"),
+    ("a.xyz", "1 2\n" + ROWS, "line 1 has 2 values, not 3"),
+    ("a.xyz", "1 two 3\n" + ROWS, "line 1 has 'two' for a number"),
+    ("a.xyz", ROWS * 99 + "\n1 2 n/a\n", "line 299 has 'n/a' for a number"),
+    ("a.xyz", ROWS + "1 nan 2\n", "point 4 has a NaN"),
+    ("a.csv", COMMAS + "1,,3\n", "line 4 has '' for a number"),
+    ("a.csv", GERMAN + "1.234;1;1\n", "line 4 has '1.234', but other numbers have ','"),
+    ("a.csv", "x,y,z\n1,5,2,5,3,5\n", "header names 3 columns, but its rows have 6"),
+    ("a.csv", "id,a,b,c\n7,1,2,3\n", "does not say which columns"),
+    ("a.csv", "".join(f"{n},1.5,2,3\n" for n in range(1, 9)), "counts up like an id"),
+    ("a.txt", ROWS.encode("utf-16"), "UTF-16"),
+    ("a.pts", "4\n" + ROWS, "promises 4 points, but it holds 3"),
+    ("a.pts", "9000000000\n" + ROWS, "the limit is 100,000,000"),
+    ("a.ply", PLY.replace("vertex 3", "vertex 9000000000"), "the limit is"),
+    ("a.ply", PLY.replace("vertex 3", "vertex 4"), "promises 4 rows, but 3 follow"),
+    ("a.ply", PLY.replace(" 1e-3", ""), "has 2 values, not 3"),
+    ("a.ply", PLY.replace("float z", "float w"), "has no x, y and z"),
+    ("a.ply", BINARY_PLY[:-5], "truncated"),
+    ("a.ply", BINARY_PLY.replace(b"vertex 3", b"vertex 99000000"), "truncated"),
+    ("a.ply", "<html>Not found</html>", "no PLY header"),
+    ("a.pcd", PCD.replace("POINTS 3", "POINTS 5"), "promises 5 points, but it holds 3"),
+    ("a.pcd", PCD.replace("POINTS 3", "POINTS 9000000000"), "the limit is"),
+    ("a.pcd", PCD.replace("ascii", "binary").replace("POINTS 3", "POINTS 99000000"), "but it holds 3"),
+    ("a.pcd", PCD.replace("ascii", "binary_compressed"), "truncated"),
+    ("a.obj", OBJ.replace("-1/1", "9"), "a vertex that is not among its 3"),
+    ("a.stl", STL[:-30], "truncated"),
+    ("a.stl", bytes(80) + struct.pack("<I", 4 * 10**9) + bytes(50), "promises 4,000,000,000 faces"),
+    ("a.las", las_bytes()[:-40], "promises 500 points, but it holds 498"),
+    ("a.las", with_count(las_bytes(), 9 * 10**9), "the limit is"),
+    ("a.laz", las_bytes(True)[:-400], "truncated"),
+    ("a.laz", with_count(las_bytes(True), 99 * 10**6), "truncated"),
+    ("a.bin", bytes(20), "rows of four float32"),
+    ("a.npy", NPY[:-8], r"promises an array of shape \(3, 3\)"),
+    ("a.npy", NPY.replace(b"(3, 3), }          ", b"(9000000000, 3), } "), "promises an array"),
+    ("a.npy", saved(np.save, np.array([{}])), "pickled"),
+    ("a.npy", saved(np.save, np.zeros((3, 500))), r"shape \(3, 500\)"),
+    ("a.npz", saved(np.savez, points=np.array(XYZ), labels=np.zeros(5)), r"3 points, but its labels have shape \(5,\)"),
+    ("a.npz", saved(np.savez, a=np.array(XYZ), b=np.array(XYZ)), "one array named points"),
+    ("a.npz", saved(np.savez, np.array(XYZ))[:-30], "damaged"),
+    ("a.e57", "x", "extension is none of"),
+]
+
+
+@pytest.mark.parametrize(("name", "content", "message"), BROKEN, ids=[f"{name} {why}" for name, _, why in BROKEN])
+def test_broken_files_are_named_with_the_cause(tmp_path, name, content, message):
+    with pytest.raises(InputError, match=f"cannot read .*{name}: .*{message}"):
+        read(tmp_path, name, content)
+
+
+def test_a_file_over_the_limit_is_not_opened(tmp_path):
+    with open(tmp_path / "a.xyz", "wb") as file:
+        file.truncate(9 * 2**30)  # sparse
+    with pytest.raises(InputError, match="over the limit of 8 GiB"):
+        read_cloud(tmp_path / "a.xyz")
+
+
+def pcd_bytes(cloud, encoding):
+    columns = [*cloud.xyz.T, *cloud.fields.values()]
+    table = PointCloud.from_points(columns, ("x", "y", "z", *cloud.fields), [column.dtype for column in columns])
+    return saved(table.save, encoding=encoding)
+
+
+def frame(cloud):
+    return pd.DataFrame(dict(zip("xyz", cloud.xyz.T, strict=True)) | cloud.fields)
+
+
+WRITERS = {
+    "a.ply": lambda cloud: cloud_bytes(cloud, "ply"),
+    "a.las": lambda cloud: cloud_bytes(cloud, "las"),
+    "a.laz": lambda cloud: cloud_bytes(cloud, "laz"),
+    "binary.pcd": lambda cloud: pcd_bytes(cloud, Encoding.BINARY),
+    "compressed.pcd": lambda cloud: pcd_bytes(cloud, Encoding.BINARY_COMPRESSED),
+    "a.csv": lambda cloud: frame(cloud).to_csv(index=False),
+    "a.txt": lambda cloud: frame(cloud).to_csv(index=False, sep="\t", decimal=","),
+    "a.npy": lambda cloud: saved(np.save, frame(cloud).to_records(index=False)),
+    "a.npz": lambda cloud: saved(np.savez_compressed, xyz=cloud.xyz, **cloud.fields),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+@given(count=st.integers(1, 300), offset=st.sampled_from([0, -5e3, 6e6]), size=st.sampled_from([0.01, 1, 900]))
+def test_round_trips(tmp_path_factory, name, count, offset, size):
+    random = np.random.default_rng(count)
+    fields = {"label": random.integers(20, size=count, dtype=np.int32), "heat": random.normal(size=count)}
+    cloud = Cloud(offset + size * random.random((count, 3)), fields)
+    found = read(tmp_path_factory.mktemp("file"), name, WRITERS[name](cloud))
+    np.testing.assert_allclose(found.xyz, cloud.xyz, rtol=0, atol=1e-8 * max(size, 0.3) if ".la" in name else 0)
+    assert all(np.array_equal(found.fields[key], values) for key, values in fields.items())
+
+
+@pytest.mark.parametrize("kind", ["ply", "obj", "off", "stl", "stl_ascii"])
+@given(seed=st.integers(0, 99))
+def test_meshes_round_trip(tmp_path_factory, kind, seed):
+    mesh = trimesh.convex.convex_hull(np.random.default_rng(seed).normal(size=(4 + seed, 3)))
+    found = read(tmp_path_factory.mktemp("mesh"), f"a.{kind[:3]}", mesh.export(file_type=kind))
+    assert len(found.xyz) == len(mesh.vertices)
+    np.testing.assert_allclose(found.xyz[found.faces], mesh.triangles, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+@given(data=st.data())
+def test_damage_gives_points_or_a_message(tmp_path_factory, name, data):
+    content = WRITERS[name](Cloud(np.random.default_rng(0).random((40, 3)), {}))
+    content = bytearray(content.encode() if isinstance(content, str) else content)
+    content[data.draw(st.integers(0, len(content) - 1))] = data.draw(st.integers(0, 255))
+    try:
+        cloud = read(
+            tmp_path_factory.mktemp("file"), name, bytes(content[: data.draw(st.integers(0, 2 * len(content)))])
+        )
+    except InputError as error:
+        assert name in str(error)  # noqa: PT017
+    else:
+        assert np.isfinite(cloud.xyz).all()
+
+
+def test_pcls_packed_colours(tmp_path):
+    header = (
+        PCD.partition("DATA")[0].replace("x y z", "x y z rgb").replace("4 4 4", "4 4 4 4").replace("F F F", "F F F F")
+    )
+    header = header.replace("1 1 1", "1 1 1 1").replace(" 3\n", " 1\n")
+    as_float = struct.unpack("<f", bytes([30, 20, 10, 0]))[0]
+    for body in (
+        f"ascii\n1 2 3 {as_float!r}\n".encode(),
+        b"ascii\n1 2 3 660510\n",
+        b"binary\n" + struct.pack("<4f", 1, 2, 3, as_float),
+    ):
+        assert (read(tmp_path, "a.pcd", f"{header}DATA ".encode() + body).colours() * 255).round().tolist() == [
+            [10, 20, 30]
+        ]
+
+
+def test_label_files(tmp_path):
+    files = {"a.seg": b"label\r\n1\r\n2\r\n\r\n7\r\n", "a.npy": saved(np.save, np.array([[1], [2], [7]]))}
+    for name, content in (files | {"a.label": struct.pack("<3I", 1, 2 + (5 << 16), 7)}).items():
+        (tmp_path / name).write_bytes(content)
+        assert read_labels(tmp_path / name, 3).tolist() == [1, 2, 7]
+        with pytest.raises(InputError, match=f"{name}: it has 3 labels for 4 points"):
+            read_labels(tmp_path / name, 4)
+
+
+def by_other_means(file):
+    """Its points, by the plainest reading of its format."""
+    content, kind = file.read_bytes(), file.suffix
+    lines = [line.split() for line in content.decode("latin-1").replace(",", " ").splitlines()]
+    lines = [line for line in lines if line and not line[0].startswith("#")]
+    if kind in (".las", ".laz"):
+        return laspy.read(file).xyz
+    if kind == ".pcd" and b"DATA ascii" not in content:
+        return PointCloud.from_path(file).numpy()[:, :3]
+    if kind in (".stl", ".ply"):
+        vertices = trimesh.load(
+            file, process=False, fix_texture=False, force=None if kind == ".ply" else "mesh"
+        ).vertices
+        return np.unique(vertices, axis=0) if kind == ".stl" else vertices
+    if kind == ".off":
+        lines = lines[1:] if lines[0] == ["OFF"] else lines
+        lines = lines[1:][: int(lines[0][0].removeprefix("OFF"))]
+    if kind == ".obj":
+        lines = [line[1:] for line in lines if line[0] == "v"]
+    return np.array([line[:3] for line in lines if len(line) > 2 and not line[0][0].isalpha()], float)
+
+
+def test_every_real_file(real_data):
+    lists = ("s3dis_meta", "points_label", "train_test_split")
+    files = [file for file in (real_data / "raw").rglob("*.*") if file.parent.name not in lists]
+    files = [file for file in files if not file.name.startswith("modelnet40_")]
+    assert len(files) == 47
+    for file in files:
+        facts, expected = inspect(file), by_other_means(file)
+        assert facts["points"] == len(expected), file
+        np.testing.assert_allclose(
+            [facts["min"], facts["max"]], [expected.min(0), expected.max(0)], rtol=1e-6, err_msg=str(file)
+        )
