@@ -91,7 +91,7 @@ def _cell(group: list[Observation]) -> tuple[Row, dict[tuple[str, str], dict[int
         f"{held_out}_voted",
     ]
     scores: dict[tuple[str, str], dict[int, float]] = {(split, metric): {} for split in splits for metric in metrics}
-    if trial.plan.search_id:
+    if trial.plan.search_id and not trial.plan.rounds:
         scores["search", GAP] = {}
     costs: dict[str, list[float]] = defaultdict(list)
     for seen in group:
@@ -102,7 +102,7 @@ def _cell(group: list[Observation]) -> tuple[Row, dict[tuple[str, str], dict[int
             costs["macs"].append(run.result.macs)
             costs["retrain_seconds"].append(run.seconds)
             if seen.trial.search:
-                costs["search_seconds"].append(seen.trial.search.seconds)
+                costs["search_seconds"].append(sum(own.seconds for own in seen.trial.search_runs))
     return {name: summarise(values).mean for name, values in costs.items()}, scores
 
 

@@ -1,10 +1,11 @@
-"""A genotype's cell and convolutions as SVG graphs: a column of nodes, with first operands' arcs on the left."""
+"""A genotype's parts as SVG graphs: a column of nodes, with first operands' arcs on the left."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 from pointsea.analysis.templates import render
 from pointsea.ops import dag
+from pointsea.spaces.pids.genotype import SKIPS
 
 
 @dataclass
@@ -41,8 +42,18 @@ def _convolution(conv: dict[str, Any]) -> list[Node]:
     return nodes
 
 
+def _stages(stages: list[dict[str, Any]]) -> list[Node]:
+    nodes = [Node("stem", "input")]
+    for number, stage in enumerate(stages):
+        text = "{depth} x K{kernel} E{expansion:g} C{width}".format(**stage) + " gated" * (stage["order"] == 2)
+        nodes.append(Node(text, left=[number], right=[SKIPS[number] + 1] if number in SKIPS else []))
+    return [*nodes, Node("head", "output", left=[len(stages)])]
+
+
 def draw(genotype: dict[str, Any]) -> dict[str, str]:
-    """SVG documents by part: the cell, and each convolution that it uses. Other search spaces have none."""
+    """SVG documents by part: the cell, and each convolution that it uses. For PIDS, the stages."""
+    if genotype.get("method") == "pids":
+        return {"stages": render("graph.svg", title="stages", nodes=_stages(genotype["stages"]))}
     if genotype.get("method") != "pointseanet":
         return {}
     used = {operation for edges in genotype["cell"] for operation, _ in edges}

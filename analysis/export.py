@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from pointsea.analysis import frames, text
+from pointsea.analysis import frames, searches, text
 from pointsea.analysis.ablations import ablations
 from pointsea.analysis.layout import Split, lay_out
 from pointsea.analysis.merge import Merged
@@ -21,6 +21,8 @@ def build_tables(merged: Merged) -> dict[str, pd.DataFrame]:
         "epochs": frames.epochs(merged),
         "configs": frames.configs(merged),
         "ablations": ablations(merged),
+        "candidates": searches.candidates(merged),
+        "predictors": searches.predictors(merged),
         "slices": slices,
         "importances": importances,
     }
@@ -40,3 +42,8 @@ def write_tables(
     store.write(f"{folder}ablations.md", text.markdown(layouts).encode())
     store.write(f"{folder}ablations.tex", text.latex(layouts).encode())
     store.write(f"{folder}ablations.csv", text.wide_csv(layouts).encode())
+    if lines := searches.predictor_lines(tables["predictors"]):
+        store.write(
+            f"{folder}predictors.md",
+            text.markdown_table([list(lines[0]), *(list(own.values()) for own in lines)]).encode(),
+        )

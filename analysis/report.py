@@ -11,6 +11,7 @@ import pandas as pd
 from pointsea.analysis import drawings, figures
 from pointsea.analysis.layout import Layout, body, header
 from pointsea.analysis.merge import Merged, Observation
+from pointsea.analysis.searches import predictor_lines
 from pointsea.analysis.templates import render
 from pointsea.records.schema import describe_changes, label
 
@@ -112,7 +113,12 @@ def _architectures(merged: Merged) -> list[dict[str, Any]]:
     for name, (first, *others) in found.items():
         trial, search = first.trial, first.trial.search
         parts = drawings.draw(trial.genotype or {})
-        plotted = search and parts and sum(bool(section["figures"]) for section in sections) < MOST_HISTORIES
+        plotted = (
+            search
+            and search.epochs
+            and parts
+            and sum(bool(section["figures"]) for section in sections) < MOST_HISTORIES
+        )
         changes = describe_changes(trial.config.changes) or "base settings"
         sections.append(
             {
@@ -149,6 +155,7 @@ def build_report(merged: Merged, layouts: list[Layout], tables: dict[str, pd.Dat
         synthetic=sorted(merged.synthetic),
         failures=failures,
         tables=[_table(layout) for layout in layouts],
+        predictors=predictor_lines(tables["predictors"]),
         explored=_explored(merged, tables),
         curves=_curves(merged, tables),
         costs=_costs(tables["trials"]),

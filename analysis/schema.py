@@ -66,6 +66,16 @@ COLUMNS = {
         ),
         ("published_source", _TEXT),
     ),
+    "candidates": _columns(
+        ("sweep dataset round piece state reason genotype", _TEXT),
+        ("params macs", _INT),
+        ("val_score latency seconds", _FLOAT),
+    ),
+    "predictors": _columns(
+        ("sweep dataset piece predictor", _TEXT),
+        ("n", _INT),
+        ("mse mse_ci_low mse_ci_high variance tau tau_ci_low tau_ci_high", _FLOAT),
+    ),
     "slices": _columns(
         ("sweep setting value", _TEXT), ("configs", _INT), ("val_score best_val_score", _FLOAT), ("controlled", _BOOL)
     ),

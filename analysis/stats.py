@@ -1,14 +1,17 @@
-"""Statistics over seeds, as pure functions."""
+"""Statistics over seeds and samples, as pure functions."""
 
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
 from scipy.special import stdtr, stdtrit
 
 from pointsea.records.schema import Direction
 
 CONFIDENCE = 0.95
+_RESAMPLES = 1000
 _ROUNDING = 1e-12  # scores that differ by less are equal
 
 
@@ -83,3 +86,19 @@ def explained_variance(groups: Sequence[Sequence[float]]) -> float | None:
         len(values) - len(groups)
     )
     return max(0.0, 1 - within / total**2)
+
+
+def forecast_quality(actual: NDArray[np.float64], predicted: NDArray[np.float64]) -> dict[str, tuple[float, ...]]:
+    """The mean squared error and Kendall's tau-b, each with its 95% percentile bootstrap interval over the samples."""
+    from scipy.stats import kendalltau
+
+    draws = [np.arange(len(actual)), *np.random.default_rng(0).integers(len(actual), size=(_RESAMPLES, len(actual)))]
+    values = {
+        "mse": np.array([np.mean((actual[rows] - predicted[rows]) ** 2) for rows in draws]),
+        "tau": np.array([kendalltau(actual[rows], predicted[rows]).statistic for rows in draws]),
+    }
+    # Tau is undefined if all of either side are equal.
+    return {
+        name: (own[0], *np.nanquantile(own[1:], [0.025, 0.975])) if np.isfinite(own[0]) else (np.nan,) * 3
+        for name, own in values.items()
+    }

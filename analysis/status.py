@@ -32,7 +32,7 @@ class Status:
 
 def _position(trial: Trial) -> str:
     epochs, total = trial.stage_epochs, trial.config.settings[f"{trial.stage}.epochs"]
-    text = f"{trial.stage} epoch {len(epochs)}/{total}"
+    text = trial.position
     if epochs and epochs[-1].val_score is not None:
         text += f", val {epochs[-1].val_score:.4f}"
     return text + (f", {epochs[-1].seconds * (total - len(epochs)) / 60:.1f} min left in this stage" if epochs else "")

@@ -17,13 +17,16 @@ def _markdown(text: str) -> str:
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
+def markdown_table(rows: list[list[str]]) -> str:
+    lines = [f"| {' | '.join(map(_markdown, row))} |\n" for row in rows]
+    return "".join([lines[0], "|" + "---|" * len(rows[0]) + "\n", *lines[1:]])
+
+
 def markdown(layouts: list[Layout]) -> str:
     sections = []
     for layout in layouts:
         rows = [header(layout), *([f"{main} {small}" for main, small in row] for row in body(layout))]
-        lines = [f"| {' | '.join(map(_markdown, row))} |" for row in rows]
-        lines.insert(1, "|" + "---|" * len(rows[0]))
-        sections.append("\n".join([f"## {_markdown(layout.name)}", "", *lines, "", _markdown(layout.note), ""]))
+        sections.append(f"## {_markdown(layout.name)}\n\n{markdown_table(rows)}\n{_markdown(layout.note)}\n")
     return "\n".join(sections)
 
 

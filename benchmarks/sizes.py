@@ -9,6 +9,7 @@ With --modelnet10: a real epoch against the timed step.
 import argparse
 import runpy
 import tempfile
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -65,7 +66,9 @@ def random_sizes(plain, cases=3):
             changes = sizes | {f"{stage}.batch": 3, "search.levels": seed % 3 + 1}
             settings = POINTSEANET.settings.from_flat(POINTSEANET.presets["paper"] | changes)
             genotype, recipe = (
-                POINTSEANET.random_genotype(settings, int(random.integers(1000))),
+                POINTSEANET.random_genotype(
+                    settings, replace(random_problem(settings, job, CPU), seed=int(random.integers(1000)))
+                ),
                 getattr(settings, stage),
             )
             slow = median_seconds(plain_step(plain, job, recipe, settings.search.levels, genotype), 3, CPU)

@@ -34,7 +34,7 @@ _BUILT_IN: dict[Kind, dict[str, str]] = {
         "normals": "tasks.normals:Normals",
         "oriented-normals": "tasks.normals:OrientedNormals",
     },
-    "space": {"pointseanet": "spaces.pointseanet.space:POINTSEANET"},
+    "space": {"pointseanet": "spaces.pointseanet.space:POINTSEANET", "pids": "spaces.pids.space:PIDS"},
 }
 
 

@@ -32,14 +32,16 @@ class Recipe(Strict):
     epochs: int = Field(ge=1)
     batch: int = Field(ge=2)  # BatchNorm needs two clouds
     micro_batch: int | None = Field(None, ge=2)
-    optimizer: Literal["sgd", "adam", "adamw"]
+    optimizer: Literal["sgd", "nesterov", "adam", "adamw"]
     lr: float = Field(gt=0)
     min_lr: float = Field(0.0, ge=0)
     warmup: float = Field(0.0, ge=0, lt=1)
     momentum: float = Field(0.9, ge=0, lt=1)
     weight_decay: float = Field(0.0, ge=0)
+    decay_biases: bool = True
     clip: float | None = Field(None, gt=0)
     label_smoothing: float = Field(0.0, ge=0, lt=1)
+    compactness: float = Field(0.0, ge=0)
     dropout: float = Field(0.5, ge=0, lt=1)
     subset: float = Field(1.0, gt=0, le=1)
 
@@ -57,9 +59,16 @@ class Recipe(Strict):
 
 class SearchRecipe(Recipe):
     dataset: str | None = None
+    seed: int | None = Field(None, ge=0, lt=2**63)
 
 
-class RetrainRecipe(Recipe):
+class WholeTraining(Recipe):
+    """Of one architecture, from scratch."""
+
+    weight_average: float | None = Field(None, gt=0, lt=1)
+
+
+class RetrainRecipe(WholeTraining):
     refit: bool = False
     votes: int = Field(10, ge=1)
 
@@ -110,9 +119,18 @@ class Settings(Strict):
         """`flat`, with None for each setting that has no effect on this trial."""
         return {key: value if self.applies(key) else None for key, value in self.flat().items()}
 
+    def of_search(self) -> Flat:
+        """Trials that agree on these, on the data and on the seed share their search."""
+        return {key: value for key, value in self.applicable().items() if self.shapes_search(key)}
+
+    def shapes_search(self, key: str) -> bool:
+        return not key.startswith("retrain.")
+
     def applies(self, key: str) -> bool:
         if key == "voxel":
             return self.task == "scenes"
+        if key.endswith(".compactness") and self.task != "retrieval":
+            return False
         return self.genotype is None or not key.startswith("search.")
 
 

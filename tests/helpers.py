@@ -4,9 +4,10 @@ import json
 import subprocess
 import sys
 import sysconfig
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import h5py
 import numpy as np
@@ -118,6 +119,16 @@ def write_s3dis(folder, points=1500):
     return folder
 
 
+@contextmanager
+def plain_pids():
+    """PIDS as its equations read, with torch's own BatchNorm. It keeps the fast search for neighbours."""
+    modules = "ops.kernel_point", "ops.norm", "spaces.pids.operator", "spaces.pids.network"
+    with ExitStack() as patches:
+        for module in modules:
+            patches.enter_context(mock.patch(f"pointsea.{module}.is_fusable", return_value=False))
+        yield
+
+
 def tiny_spec(clouds, settings=None, **keys):
     datasets = keys.pop("datasets", ["clouds"])
     data = dict.fromkeys(datasets, str(clouds))
@@ -157,9 +168,9 @@ def run_here(spec, folder):
     with scheduled(spec, folder) as schedule, borrowed_process(1):
         while job := schedule.next_job(slots=1):
             for progress in TrialRunner(job, torch.device("cpu"), 1).run():
-                if not schedule.on_progress(job.plan.id, progress):
+                if not schedule.on_progress(job.id, progress):
                     break
-            schedule.on_exit(job.plan.id)
+            schedule.on_exit(job.id)
     return Sweep(folder)
 
 
@@ -188,7 +199,7 @@ def invent_sweep(spec, folder, outcome):
         while job := schedule.next_job(slots=10**9 if not schedule.sweep.manifest.sampled else 1):
             if (made_up := outcome(job)) is not None:
                 invent(schedule.sweep.store, job, **(made_up if isinstance(made_up, dict) else {"score": made_up}))
-                schedule.on_exit(job.plan.id)
+                schedule.on_exit(job.id)
     return folder
 
 

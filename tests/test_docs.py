@@ -4,7 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from pointsea import registry
 from pointsea.analysis.schema import COLUMNS
+from pointsea.data.sources.listing import Options
+from pointsea.spaces.pids.space import PIDS
 from pointsea.spaces.pointseanet.space import POINTSEANET
 from pointsea.tune.spec import Spec
 from pointsea.tune.spec_file import built_ins, read_spec
@@ -54,8 +57,14 @@ def test_every_setting_key_and_built_in_is_documented():
         for key in POINTSEANET.settings.types()
         if not re.search(rf"`({key}|{key.partition('.')[2]})`", page("method"))
     ]
+    pages = page("method") + page("pids")
+    assert not [
+        key for key in PIDS.settings.types() if not re.search(rf"`(retrain\.)?({key}|{key.partition('.')[2]})`", pages)
+    ]
+    assert not [key for key in Options.model_fields if f"`{key}`" not in page("data")]
+    assert not [name for name in registry.registered("task") if f"| `{name}` |" not in page("tasks")]
     assert not [key for key in Spec.model_fields if f"| `{key}` |" not in page("sweeps")]
-    assert not [name for name in built_ins() if not re.search(rf"`({name}|{name.partition('-')[0]})`", page("sweeps"))]
+    assert not [name for name in built_ins() if not re.search(rf"`({name}|{name.rpartition('-')[0]})`", page("sweeps"))]
 
 
 @pytest.mark.parametrize("table", COLUMNS)

@@ -73,7 +73,7 @@ class Slabs(Source):
 class Sides(Task):
     metrics, framing = {"error": "min"}, Subsets
     def output(self, hidden): return Output(hidden, 2)
-    def loss(self, outputs, batch, label_smoothing): return torch.nn.functional.cross_entropy(outputs, batch.targets)
+    def loss(self, outputs, batch, recipe): return torch.nn.functional.cross_entropy(outputs, batch.targets)
     def augment(self, batch, random, voting=False): return batch
     def count(self, predictions, batch):
         return np.array([(predictions.argmax(-1) != batch.targets).sum().item(), len(predictions)])

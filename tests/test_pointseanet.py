@@ -1,4 +1,5 @@
 import runpy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -41,7 +42,7 @@ def model(changes=None, preset="cpu", classes=40):
 def search(clouds, changes=None):
     dataset = load_dataset("clouds", clouds)
     return POINTSEANET.search(
-        settings(changes), Problem(Classification(dataset.about), dataset, torch.device("cpu"), 0)
+        settings(changes), Problem(Classification(dataset.about), dataset, torch.device("cpu"), 0), {}
     )
 
 
@@ -202,7 +203,7 @@ def test_deriving_a_genotype():
 @given(st.integers(0, 1000), st.integers(1, 3), st.integers(1, 12))
 def test_random_genotypes_survive_json_and_train(seed, levels, convs):
     own = settings({"search.levels": levels, "search.convs": convs, "search.associations": ["e2", "e4"]})
-    genotype = POINTSEANET.random_genotype(own, seed)
+    genotype = POINTSEANET.random_genotype(own, replace(random_problem(own, "retrain", torch.device("cpu")), seed=seed))
     assert Genotype.model_validate_json(Genotype(**genotype).model_dump_json()).model_dump(mode="json") == genotype
     assert {name for conv in genotype["convs"] for (name,) in conv["pairs"]} <= {"e2", "e4"}
     network = Model(own, genotype, "", About(classes=["a", "b"]))

@@ -18,6 +18,7 @@ from pointsea.data.cache import load_dataset
 from pointsea.data.dataset import Dataset
 from pointsea.ops.grid import grid_cells, number_cells_reference
 from pointsea.records.sweep import Sweep
+from pointsea.settings import Recipe
 from pointsea.tasks.confusion import confusion_scores
 from pointsea.tasks.normals import Normals, OrientedNormals
 from pointsea.tasks.parts import Parts
@@ -31,6 +32,10 @@ from pointsea.tune.spec_file import read_spec
 from tests.helpers import TINY, findings, run_here, scheduled, write_s3dis, write_scenes
 
 CPU = torch.device("cpu")
+
+
+def smoothing(amount):
+    return Recipe(points=1, epochs=1, batch=2, optimizer="sgd", lr=1, label_smoothing=amount)
 
 
 def batch_of(targets, offsets=None, labels=(0,), **more):
@@ -61,7 +66,7 @@ def test_parts_by_hand():
     assert (outputs.argmax(1) >= 3).tolist() == [False] * 6 + [True] * 2
     own = [torch.nn.functional.cross_entropy(outputs[:6, :3], batch.targets[:6], label_smoothing=0.2) * 6]
     own += [torch.nn.functional.cross_entropy(outputs[6:, 3:], batch.targets[6:] - 3, label_smoothing=0.2) * 2]
-    assert task.loss(outputs, batch, 0.2).item() == pytest.approx(sum(own).item() / 8)
+    assert task.loss(outputs, batch, smoothing(0.2)).item() == pytest.approx(sum(own).item() / 8)
 
 
 def test_scenes_by_hand():
@@ -71,7 +76,7 @@ def test_scenes_by_hand():
     assert task.scores(counts) == pytest.approx(
         {"miou": (3 / 4 + 1 / 3 + 0) / 3, "accuracy": 4 / 6, "class_accuracy": (3 / 4 + 1 / 2) / 2}
     )
-    assert task.loss(torch.randn(2, 4), batch_of([-1, -1]), 0.1) == 0
+    assert task.loss(torch.randn(2, 4), batch_of([-1, -1]), smoothing(0.1)) == 0
 
 
 def test_normals_by_hand():
@@ -80,7 +85,7 @@ def test_normals_by_hand():
     for task in (Normals(About()), OrientedNormals(About())):
         scores = task.scores(task.count(guesses, batch))
         assert scores == pytest.approx({"unoriented_error": 0.4 / 3, "oriented_error": 2.4 / 3})
-        assert task.loss(guesses, batch, 0).item() == pytest.approx(scores[task.score_name()])
+        assert task.loss(guesses, batch, smoothing(0)).item() == pytest.approx(scores[task.score_name()])
     assert Normals(About()).add_vote(guesses, -guesses).equal(2 * guesses)
 
 

@@ -57,18 +57,22 @@ class Display:
         if now.epoch_ended and self._bars.disable:
             self._console.print(f"{trial}  {note}")
 
-    def on_exit(self, trial: Trial, obstacle: str | None = None) -> None:
-        if trial.plan.id in self._trial_bars:
-            self._bars.remove_task(self._trial_bars.pop(trial.plan.id))
-        if trial.state == "complete":
+    def on_exit(self, job_id: str, trial: Trial, obstacle: str | None = None) -> None:
+        if job_id in self._trial_bars:
+            self._bars.remove_task(self._trial_bars.pop(job_id))
+        if (piece := trial.pieces.get(job_id)) and piece.finished:
+            outcome = (
+                f"{piece.state}{f': {piece.error}' if piece.error else ''}; {trial.plan.id} is at {trial.position}"
+            )
+        elif trial.state == "complete":
             self._durations.append(_duration(trial))
             score = self._schedule.sweep.quantity(trial, "score")
             outcome = "complete" + ("" if score is None else f", val {score:.4f}")
-        elif trial.state == "pending":
+        elif trial.state == "pending" or job_id != trial.plan.id:
             outcome = f"will continue from its checkpoint: {obstacle or 'its worker was lost'}"
         else:
             outcome = f"{trial.state}: {trial.reason}"
-        self._console.print(f"{trial.plan.id}  {outcome}  [{self._update_sweep()}]")
+        self._console.print(f"{job_id}  {outcome}  [{self._update_sweep()}]")
 
     def _update_sweep(self) -> str:
         remaining, total = self._schedule.remaining, self._schedule.total

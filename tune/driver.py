@@ -19,6 +19,7 @@ from pointsea.errors import PointseaError
 from pointsea.training.job import Progress
 from pointsea.tune import checks, resources
 from pointsea.tune.display import Display
+from pointsea.tune.plan import most_at_once
 from pointsea.tune.schedule import Schedule
 from pointsea.tune.worker import TrialActor
 
@@ -67,7 +68,7 @@ class _Driver(tune.Callback):
         job = self.schedule.next_job(max(1, self._slots))
         if job is None:
             return None if self.schedule.active else Searcher.FINISHED
-        self.trials[tune_id] = job.plan.id
+        self.trials[tune_id] = job.id
         return {"job": job.model_dump_json(), "cpus": self.reservation.cpus, "gpus": self.reservation.gpus}
 
     def goes_on(self, tune_id: str, result: dict[str, Any]) -> bool:
@@ -81,7 +82,8 @@ class _Driver(tune.Callback):
         if tune_id in self.trials:
             with self.deferring():
                 obstacle = (result or {}).get("obstacle")
-                self.display.on_exit(self.schedule.on_exit(self.trials.pop(tune_id), obstacle), obstacle)
+                job_id = self.trials.pop(tune_id)
+                self.display.on_exit(job_id, self.schedule.on_exit(job_id, obstacle), obstacle)
 
 
 class _Searcher(Searcher):
@@ -126,15 +128,16 @@ def _stopping_on_signals(driver: _Driver) -> Iterator[None]:
 
 
 def _checked_reservation(schedule: Schedule, is_local: bool) -> resources.Reservation:
+    jobs = most_at_once(schedule.sweep.manifest)
     asked, nodes = schedule.spec.resources, list(resources.live_nodes().values())
-    reservation = resources.reserve(asked, nodes, schedule.total, can_grow=not is_local)
+    reservation = resources.reserve(asked, nodes, jobs, can_grow=not is_local)
     if is_local and not reservation.gpus:  # the driver has just checked the same machine
         return reservation
     findings = checks.before_sweep(schedule.sweep, reservation)
     devices = [finding for finding in findings if finding.check == "device"]
     if asked.gpus is None and devices and not any(device.ok for device in devices):
         _log.warning("Running on CPUs, since none of Ray's GPUs can be used: %s", devices[0].detail)
-        reservation = resources.reserve(asked.model_copy(update={"gpus": 0}), nodes, schedule.total, not is_local)
+        reservation = resources.reserve(asked.model_copy(update={"gpus": 0}), nodes, jobs, not is_local)
         findings = checks.before_sweep(schedule.sweep, reservation)
     for finding in findings:
         if finding.ok is False:

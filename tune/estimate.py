@@ -9,6 +9,7 @@ from statistics import fmean
 import pandas as pd
 import torch
 
+from pointsea import registry
 from pointsea.data.cache import load_dataset
 from pointsea.records.schema import Config, Manifest, Stage, describe_changes
 from pointsea.settings import Flat, Recipe
@@ -50,7 +51,7 @@ def _seconds_a_cloud(
 ) -> dict[int, float]:
     """The time that one training cloud adds to an epoch, by config."""
     keys = {
-        config.number: json.dumps([v for k, v in config.settings.items() if k.startswith(stage) or k == "genotype"])
+        config.number: json.dumps([v for k, v in config.settings.items() if k.startswith(stage) or "." not in k])
         for config in configs
         if stage == "retrain" or config.settings["genotype"] is None
     }
@@ -60,7 +61,8 @@ def _seconds_a_cloud(
         batch = recipe.batch if device.type == "cuda" else max(2, min(recipe.batch, _TIMED_POINTS // recipe.points))
         settings = spec.resolve(config.changes | {f"{stage}.batch": batch})
         step = time_step(stage, settings, manifest.genotypes.get(settings.genotype or ""), device, steps=3)
-        timed[key] = step["seconds"] / batch / (2 if stage == "search" else 1)  # a search step takes two batches
+        is_bilevel = stage == "search" and not config.trials[0].rounds  # its step takes two batches
+        timed[key] = step["seconds"] / batch / (2 if is_bilevel else 1)
     return {number: timed.get(key, fmean(timed.values())) for number, key in keys.items()}
 
 
@@ -79,13 +81,20 @@ def estimate(manifest: Manifest) -> DryRun:
         draws = problem.task.framing(problem.dataset, getattr(settings, stage)).draws(problem.dataset.splits["train"])
         return float(rates[stage][config.number] * passes * len(draws))
 
-    rows, searches = [], set[str]()
+    rows, searches, pieces = [], set[str](), set[str]()
     for config in configs:
         for plan in config.trials:
-            search_seconds = 0.0
-            if plan.search_id and plan.search_id not in searches:
-                searches.add(plan.search_id)
-                search_seconds = seconds(config, "search", config.settings["search.dataset"] or plan.dataset)
+            search_seconds, settings = 0.0, spec.resolve(config.changes)
+            searched_on = settings.search.dataset or plan.dataset
+            if plan.search_id and plan.search_id not in searches and not plan.rounds:
+                search_seconds = seconds(config, "search", searched_on)
+            searches |= {plan.search_id} if plan.search_id else set()
+            for planned, own in zip(
+                plan.rounds, registry.load("space", settings.method).rounds(settings), strict=False
+            ):
+                if own.trains:
+                    search_seconds += len(set(planned.piece_ids) - pieces) * seconds(config, own.trains, searched_on)
+                pieces |= set(planned.piece_ids)
             row = {"trial": plan.id, "config": config.number, "dataset": plan.dataset, "seed": plan.seed}
             row |= {"changes": describe_changes(config.changes), "search_id": plan.search_id}
             rows.append(

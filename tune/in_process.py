@@ -26,12 +26,15 @@ def run_alone(
     chosen = machine.pick_device(device)
     with machine.borrowed_process(threads), open_sweep(out, manifest.model_copy(update={"name": "single"})) as schedule:
         schedule.retry_failed()
-        if job := schedule.next_job(slots=1):
-            with Display(schedule, quiet) as display:
+        with Display(schedule, quiet) as display:
+            while job := schedule.next_job(slots=1):
                 for progress in TrialRunner(job, chosen, torch.get_num_threads()).run(search_only):
                     schedule.lease.check()
-                    display.on_progress(job.plan.id, progress)
-            schedule.on_exit(job.plan.id)
+                    display.on_progress(job.id, progress)
+                trial = schedule.on_exit(job.id)
+                if not job.piece:
+                    break
+                display.on_exit(job.id, trial)
         trial, store = next(schedule.sweep.trials()), schedule.sweep.store
         if trial.state == "failed":
             raise PointseaError(f"{trial.reason} (see {store.where(f'{trial.folder}/traceback.txt')})")

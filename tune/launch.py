@@ -50,6 +50,9 @@ def _facts(manifest: Manifest) -> dict[str, Any]:
     spec = Spec.model_validate(manifest.spec).model_dump(mode="json", exclude=OPERATIONAL | {"preset"})
     # A setting that came after the folder was made has its default.
     facts = registry.load("space", spec["settings"]["method"]).settings.defaults() | spec.pop("settings")
+    spec["methods"] = {
+        name: registry.load("space", name).settings.defaults() | own for name, own in spec["methods"].items()
+    }
     facts = {key: value for key, value in facts.items() if key not in spec["space"] or spec["space"][key]["when"]}
     facts |= flatten({key: value for key, value in spec.items() if value != {}})
     facts |= {f"the data of {name} (its fingerprint)": record.fingerprint for name, record in manifest.data.items()}

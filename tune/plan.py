@@ -18,7 +18,7 @@ from pointsea import registry
 from pointsea.data.cache import load_dataset
 from pointsea.data.dataset import Dataset
 from pointsea.errors import InputError, describe, unknown
-from pointsea.records.schema import Config, DataRecord, Manifest, Objective, Row, Stage, TrialPlan, label
+from pointsea.records.schema import Config, DataRecord, Manifest, Objective, Round, Row, Stage, TrialPlan, label
 from pointsea.settings import Flat, Settings
 from pointsea.training.problem import Problem
 from pointsea.tune import space as spaces
@@ -114,8 +114,8 @@ def make_manifest(named: NamedSpec, data: DataPaths) -> Manifest:
     probes = [spec.resolve(changes) for changes in spec.probes()]
     genotypes = {
         str(name): genotype
-        for name in dict.fromkeys(settings.genotype for settings in probes)
-        if (genotype := find_genotype(name, probes[0].method, named.folder))
+        for name, method in dict.fromkeys((settings.genotype, settings.method) for settings in probes)
+        if (genotype := find_genotype(name, method, named.folder))
     }
     opened, remarks = {name: open_data(name, path) for name, path in _data_paths(spec, data).items()}, []
     for settings in probes:
@@ -126,6 +126,7 @@ def make_manifest(named: NamedSpec, data: DataPaths) -> Manifest:
                 remarks.append(_check_fit(settings, "search", searched_on, opened[searched_on][0]))
     for remark in dict.fromkeys(filter(None, remarks)):
         _log.warning("%s All of them are used.", remark)
+    _check_genotypes(probes, genotypes, spec.datasets[0], opened[spec.datasets[0]][0])
     metrics = registry.load("task", probes[0].task).metrics
     return Manifest(
         id=uuid.uuid4().hex,
@@ -134,13 +135,21 @@ def make_manifest(named: NamedSpec, data: DataPaths) -> Manifest:
         samples=count_samples(spec, spec.samples),
         data={name: record for name, (_, record) in opened.items()},
         genotypes=genotypes,
-        setting_types=probes[0].types(),
+        setting_types={key: kind for settings in probes for key, kind in settings.types().items()},
         metrics=metrics,
         objectives=_objectives(spec, next(iter(metrics.values()))),
         space=spec.space,
         sampled=bool(spec.space) and spec.sampler != "grid",
         rows=_ablation(spec)[1],
     )
+
+
+def _check_genotypes(probes: list[Settings], genotypes: dict[str, Any], name: str, dataset: Dataset) -> None:
+    """Building a given genotype's network shows whether it suits the task."""
+    for settings in {own.genotype: own for own in probes if own.genotype in genotypes}.values():
+        task = Problem.of(settings, name, dataset, torch.device("cpu")).task
+        with torch.random.fork_rng(devices=[]):
+            registry.load("space", settings.method).network(genotypes[str(settings.genotype)], settings, task)
 
 
 def find_genotype(name: str | None, method: str, spec_folder: Path) -> dict[str, Any] | None:
@@ -150,6 +159,9 @@ def find_genotype(name: str | None, method: str, spec_folder: Path) -> dict[str,
     space = registry.load("space", method)
     if name in space.named_genotypes:
         return dict(space.named_genotypes[name])
+    for other in registry.registered("space"):
+        if name in registry.load("space", other).named_genotypes:
+            raise InputError(f"the genotype {name} belongs to the method {other}, not {method}")
     path = Path(name).expanduser()
     file = next((file for file in (spec_folder / path, path) if file.is_file()), None)
     if file is None:
@@ -232,6 +244,18 @@ def _digest(value: Any, length: int) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:length]
 
 
+def _run_id(settings: Flat, data: str, seed: int, owner: str | None) -> str:
+    return _digest([settings | {"search.dataset": data, "search.seed": None}, seed, owner], 12)
+
+
+def most_at_once(manifest: Manifest) -> int:
+    """The jobs that a sweep could keep busy."""
+    spec = Spec.model_validate(manifest.spec)
+    searches = [own for own in map(spec.resolve, spec.probes()) if own.genotype is None]
+    rounds = [planned for own in searches for planned in registry.load("space", own.method).rounds(own)]
+    return max([manifest.trial_count, *(planned.pieces for planned in rounds)])
+
+
 def make_config(spec: Spec, manifest: Manifest, number: int, changes: Flat) -> Config:
     settings = spec.resolve(changes)
     applicable, trials = settings.applicable(), []
@@ -240,10 +264,18 @@ def make_config(spec: Spec, manifest: Manifest, number: int, changes: Flat) -> C
         slug = re.sub(r"[^a-z0-9_]+", "_", dataset.lower())[:40]
         slug += "" if slug == dataset else f"_{_digest(dataset, 6)}"
         for seed in spec.seeds:
-            trial, search_id = f"{number:04d}-{slug}-s{seed}", None
+            plan = TrialPlan(id=f"{number:04d}-{slug}-s{seed}", dataset=dataset, seed=seed, search_id=None)
             if settings.genotype is None:
-                key = {name: value for name, value in applicable.items() if not name.startswith("retrain.")}
-                key["search.dataset"] = manifest.data[settings.search.dataset or dataset].fingerprint
-                search_id = _digest([key, seed, None if spec.share_search else trial], 12)
-            trials.append(TrialPlan(id=trial, dataset=dataset, seed=seed, search_id=search_id))
+                data = manifest.data[settings.search.dataset or dataset].fingerprint
+                context = (
+                    data,
+                    seed if settings.search.seed is None else settings.search.seed,
+                    None if spec.share_search else plan.id,
+                )
+                plan.search_id = _run_id(settings.of_search(), *context)
+                plan.rounds = [
+                    Round(name=own.name, id=f"{own.name}-{_run_id(own.settings, *context)}", pieces=own.pieces)
+                    for own in registry.load("space", settings.method).rounds(settings)
+                ]
+            trials.append(plan)
     return Config(number=number, changes=changes, settings=applicable, trials=trials)

@@ -23,7 +23,8 @@ SAME_FAILURES = 4  # configs, or searches, that must fail alike before the sweep
 class Schedule:
     def __init__(self, sweep: Sweep, lease: Lease) -> None:
         self.sweep, self.lease, self.spec = sweep, lease, Spec.model_validate(sweep.manifest.spec)
-        self.active: dict[str, Progress | None] = {}
+        self.active: dict[str, Progress | None] = {}  # by the job's id
+        self._pieces: dict[str, Job] = {}  # the active jobs that are pieces. Their trials stay in the queue
         self._plans = {plan.id: (config.number, plan) for config in sweep.configs.values() for plan in config.trials}
         self._queue = {trial.plan.id: None for trial in sweep.trials() if trial.state == "pending"}  # an ordered set
         self._fruitless = Counter[str]()
@@ -45,18 +46,19 @@ class Schedule:
 
     @property
     def remaining(self) -> int:
-        return self.total - len(self._plans) + len(self._queue) + len(self.active)
+        return self.total - len(self._plans) + len(self._queue) + len(self.active) - len(self._pieces)
 
     @property
     def out_of_time(self) -> bool:
         return time.monotonic() > self._deadline
 
     def retry_failed(self) -> None:
-        reopened = set()
         for trial in [trial for trial in self.sweep.trials() if trial.state == "failed"]:
-            if trial.search and trial.search.state == "failed" and trial.plan.search_id not in reopened:
-                self._write(search_folder(str(trial.plan.search_id)), trial.plan, trial.search, "pending")
-                reopened.add(trial.plan.search_id)
+            for run_id in (
+                (*trial.pieces, trial.plan.search_id) if trial.search and trial.search.state == "failed" else ()
+            ):
+                if (run := self.sweep.search(run_id)) and run.state == "failed":
+                    self._write(search_folder(str(run_id)), trial.plan, run, "pending")
             self._write(trial_folder(trial.plan.id), trial.plan, trial.run, "pending")
             self._enqueue(trial.plan.id)
 
@@ -65,12 +67,10 @@ class Schedule:
         if len(self.active) >= slots or self._is_failing():
             return None
         while True:
-            searching = {self._plans[trial_id][1].search_id for trial_id in self.active}
+            searching = {self._plans[job_id][1].search_id for job_id in self.active if job_id not in self._pieces}
             for trial_id in self._queue:
-                if self._may_start(self.trial(trial_id), searching):
-                    del self._queue[trial_id]
-                    self.active[trial_id] = None
-                    return self.job(trial_id)
+                if self._may_start(trial := self.trial(trial_id), searching) and (job := self._start(trial)):
+                    return job
             # A config proposed now knows nothing of those that wait, so only as many wait as could run.
             number = len(self.sweep.configs)
             if (
@@ -81,6 +81,19 @@ class Schedule:
                 return None
             number = min(set(range(number + 1)) - self.sweep.configs.keys())
             self._add(number, propose(self.spec, self.sweep, number))
+
+    def _start(self, trial: Trial) -> Job | None:
+        """The trial itself, or a piece that its search waits for. None if those are all under way."""
+        if trial.open_round is None:
+            del self._queue[trial.plan.id]
+            job = self.job(trial.plan.id)
+        else:
+            (planned, numbers), ids = trial.open_round, trial.open_round[0].piece_ids
+            if (number := next((number for number in numbers if ids[number] not in self.active), None)) is None:
+                return None
+            job = self._pieces[ids[number]] = self.job(trial.plan.id).model_copy(update={"piece": (planned, number)})
+        self.active[job.id] = None
+        return job
 
     def job(self, trial_id: str) -> Job:
         trial, manifest = self.trial(trial_id), self.sweep.manifest
@@ -95,15 +108,17 @@ class Schedule:
             checkpoint_seconds=self.spec.checkpoint_seconds,
         )
 
-    def on_progress(self, trial_id: str, progress: Progress) -> bool:
-        """Whether the trial should go on."""
-        before, self.active[trial_id] = self.active[trial_id], progress
+    def on_progress(self, job_id: str, progress: Progress) -> bool:
+        """Whether the job should go on."""
+        before, self.active[job_id] = self.active[job_id], progress
         if progress.saved:
-            del self._fruitless[trial_id]
+            del self._fruitless[job_id]
+        if job_id in self._pieces:
+            return True
         judging = self.spec.prune and progress.stage == "retrain" and progress.epoch_ended
         if judging or before is None or before.stage != progress.stage:
-            self.sweep.refresh(self._plans[trial_id][1])
-        config = self.trial(trial_id).config
+            self.sweep.refresh(self._plans[job_id][1])
+        config = self.trial(job_id).config
         if judging and not config.pruned and (reason := reason_to_prune(self.sweep, config, progress.epoch)):
             self.lease.check()
             self.sweep.save_config(config := config.model_copy(update={"pruned": reason}))
@@ -112,25 +127,34 @@ class Schedule:
         # Others may be waiting for its search, so a pruned trial finishes that first.
         return not (config.pruned and progress.stage == "retrain")
 
-    def on_exit(self, trial_id: str, obstacle: str | None = None) -> Trial:
-        """The records say how it went. `obstacle` is what kept the worker from the folder or the data."""
-        del self.active[trial_id]
-        self.sweep.refresh(self._plans[trial_id][1])
-        trial = self.trial(trial_id)
-        if trial.state == "pending":
-            self._fruitless[trial_id] += 1
-            if self._fruitless[trial_id] < MAX_FRUITLESS_STARTS:
-                self._queue = {trial_id: None} | self._queue
-            elif obstacle:
-                raise PointseaError(obstacle)
-            else:
-                error = f"its worker died {MAX_FRUITLESS_STARTS} times in a row. If out of memory, set micro_batch"
-                self._write(trial_folder(trial_id), trial.plan, trial.run, "failed", error)
-                trial = self.trial(trial_id)
+    def on_exit(self, job_id: str, obstacle: str | None = None) -> Trial:
+        """The job's trial, as the records have it. `obstacle` is what kept the worker from the folder or the data."""
+        del self.active[job_id]
+        if piece := self._pieces.pop(job_id, None):
+            self.sweep.refresh_run(search_folder(job_id))
+            if not ((run := self.sweep.search(job_id)) and run.finished):
+                self._may_retry(job_id, search_folder(job_id), piece.plan, run, obstacle)
+            return self.trial(piece.plan.id)
+        self.sweep.refresh(self._plans[job_id][1])
+        trial = self.trial(job_id)
+        if trial.state == "pending" and self._may_retry(job_id, trial_folder(job_id), trial.plan, trial.run, obstacle):
+            self._queue = {job_id: None} | self._queue
+        trial = self.trial(job_id)
         self._any_complete |= trial.state == "complete"
         if trial.state == "failed":
             self._failures.append(trial)
         return trial
+
+    def _may_retry(self, job_id: str, folder: str, plan: TrialPlan, run: Run | None, obstacle: str | None) -> bool:
+        """Of a job that ended unfinished. If not, it is recorded as failed."""
+        self._fruitless[job_id] += 1
+        if self._fruitless[job_id] < MAX_FRUITLESS_STARTS:
+            return True
+        if obstacle:
+            raise PointseaError(obstacle)
+        error = f"its worker died {MAX_FRUITLESS_STARTS} times in a row. If out of memory, set micro_batch"
+        self._write(folder, plan, run, "failed", error)
+        return False
 
     def _add(self, number: int, changes: Flat) -> None:
         self.lease.check()
@@ -148,12 +172,16 @@ class Schedule:
         self.lease.check()
         run = run or Run(state="pending", trial=plan.id)
         Attempt(self.sweep.store, folder, run.model_copy(update={"state": state, "error": error}))
-        self.sweep.refresh(plan)
+        self.sweep.refresh_run(folder)
 
     def _may_start(self, trial: Trial, searching: set[str | None]) -> bool:
         # Past the time budget, only configs already begun are finished.
         if self.out_of_time and not any(
-            other.run or other.plan.id in self.active for other in self.sweep.trials_of(trial.config)
+            other.run
+            or other.search_seconds
+            or other.plan.id in self.active
+            or any(job.plan == other.plan for job in self._pieces.values())
+            for other in self.sweep.trials_of(trial.config)
         ):
             return False
         return (

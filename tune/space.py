@@ -36,7 +36,7 @@ def parse_space(raw: Mapping[str, Any], types: Mapping[str, ValueType]) -> Searc
         if key not in types:
             raise unknown("setting in space", key, types)
         if key in ("method", "task"):
-            raise InputError(f"space: {key} is the same for a whole sweep")
+            raise InputError(f"space: {key} cannot be explored" + ": put it under ablate" * (key == "method"))
         try:
             space[key] = _parse_dimension(entry, types[key])
             for condition in space[key].when:

@@ -35,6 +35,7 @@ class Spec(Strict):
     datasets: list[Annotated[str, Field(min_length=1)]] = Field(["shapes"], min_length=1)
     data: dict[str, str] = {}
     settings: Flat = {}
+    methods: dict[str, Flat] = {}
     space: spaces.SearchSpace = {}
     ablate: Ablation = {}
     samples: int | None = Field(None, ge=1, le=spaces.MAX_GRID)
@@ -63,8 +64,8 @@ class Spec(Strict):
     @classmethod
     def parse(cls, raw: Mapping[str, Any], task: str) -> Self:
         """Checks every key and value, and writes the preset out into `settings`. `task` is the default one."""
-        given = {"task": task} | flatten(raw.get("settings", {}))
-        method = registry.load("space", given.get("method", Settings.model_fields["method"].default))
+        given = {"task": task} | _with_method(flatten(raw.get("settings", {})))
+        method = registry.load("space", name := given.get("method", Settings.model_fields["method"].default))
         types = method.settings.types()
         for key in raw:
             if key in types or key in ("search", "retrain"):
@@ -72,12 +73,25 @@ class Spec(Strict):
         _refuse_unknown("key", raw, cls)
         _refuse_unknown("key in resources", raw.get("resources", {}), Resources)
         preset = str(raw.get("preset", cls.model_fields["preset"].default))
-        if preset not in method.presets:
-            raise unknown("preset", preset, method.presets)
+        ablate = {str(factor): _rows(str(factor), rows, types) for factor, rows in raw.get("ablate", {}).items()}
+        for row in (
+            row for rows in ablate.values() for row in rows.values() if row.get("method") == name and len(row) > 1
+        ):
+            del row["method"]
+        own = {
+            str(key): flatten(value) if isinstance(value, Mapping) else None
+            for key, value in raw.get("methods", {}).items()
+        }
+        others = dict.fromkeys(
+            [*own, *(str(row.get("method", name)) for rows in ablate.values() for row in rows.values())]
+        )
         sections = {
-            "settings": method.presets[preset] | method.task_presets.get((preset, str(given["task"])), {}) | given,
+            "settings": _written_out(name, preset, given, own.get(name, {})),
+            "methods": {
+                key: _written_out(key, preset, _shared(given, key), own.get(key, {})) for key in others if key != name
+            },
             "space": spaces.parse_space(spaces.flatten_space(raw.get("space", {})), types),
-            "ablate": {str(factor): _rows(str(factor), rows, types) for factor, rows in raw.get("ablate", {}).items()},
+            "ablate": ablate,
         }
         try:
             spec = cls.model_validate({**raw, **sections})
@@ -88,7 +102,7 @@ class Spec(Strict):
         return spec._without_idle_dimensions()
 
     def resolve(self, changes: Flat) -> Settings:
-        merged = self.settings | changes
+        merged = self.methods.get(changes.get("method", ""), self.settings) | changes
         settings: Settings = registry.load("space", merged.get("method", "pointseanet")).settings.from_flat(merged)
         return settings
 
@@ -107,6 +121,7 @@ class Spec(Strict):
         if not probes:
             return None
         flats = [self.resolve(changes).flat() for changes in probes]
+        flats = [flat for flat in flats if flat["method"] == flats[0]["method"]]
         sizes = [key for key in flats[0] if key.startswith(stage) and all(type(flat[key]) is int for flat in flats)]
         highest = {key: max(flat[key] for flat in flats) for key in sizes}
         return self.resolve(probes[0] | highest)
@@ -133,7 +148,10 @@ class Spec(Strict):
                 row = typed(changes, {})
                 ablate[factor][label(row[factor]) if factor in settings else name] = row
         try_first = [typed(flatten(changes), first) for changes in self.try_first]
-        return self.model_copy(update={"settings": settings, "space": space, "ablate": ablate, "try_first": try_first})
+        methods = {name: self.resolve({"method": name}).flat() for name in self.methods}
+        return self.model_copy(
+            update={"settings": settings, "methods": methods, "space": space, "ablate": ablate, "try_first": try_first}
+        )
 
     def _without_idle_dimensions(self) -> Self:
         """Such as epsilon beside a given genotype: its every value would run the same trial."""
@@ -164,13 +182,46 @@ class Spec(Strict):
                     raise InputError(f"try_first: {key} = {label(value)} is not in the space")
         for changes in self.probes():
             settings = self.resolve(changes)
-            if (settings.method, settings.task) != (self.settings["method"], self.settings["task"]):
-                raise InputError("method and task are the same for a whole sweep: export several sweeps together")
+            if settings.task != self.settings["task"]:
+                raise InputError("task is the same for a whole sweep: export several sweeps together")
             registry.load("task", settings.task)
             if settings.retrain.refit and (self.prune or (self.space and self.sampler != "grid")):
                 raise InputError(
                     "retrain.refit trains on the validation data, which leaves no score to choose or prune by"
                 )
+
+
+def _with_method(settings: Flat) -> Flat:
+    """A genotype's name says which method it is of."""
+    name = settings.get("genotype")
+    if "method" in settings or not isinstance(name, str):
+        return settings
+    owners = [own for own in registry.registered("space") if name in registry.load("space", own).named_genotypes]
+    return settings | {"method": owners[0]} if owners else settings
+
+
+def _written_out(method: str, preset: str, given: Flat, own: Flat | None) -> Flat:
+    space = registry.load("space", method)
+    if own is None:
+        raise InputError(f"methods: {method} must hold settings")
+    if preset not in space.presets:
+        raise unknown("preset", preset, space.presets)
+    return (
+        space.presets[preset]
+        | space.task_presets.get((preset, str(given["task"])), {})
+        | given
+        | own
+        | {"method": method}
+    )
+
+
+def _shared(given: Flat, method: str) -> Flat:
+    """The protocol that another method takes over: all that it has too, but for how to search."""
+    known = registry.load("space", method).settings.types().keys() - {"genotype"}
+    kept = ("search.dataset", "search.seed")
+    return {
+        key: value for key, value in given.items() if key in known and (key in kept or not key.startswith("search."))
+    }
 
 
 def _refuse_unknown(kind: str, raw: Mapping[Any, Any], model: type[BaseModel]) -> None:
@@ -182,7 +233,7 @@ def _refuse_unknown(kind: str, raw: Mapping[Any, Any], model: type[BaseModel]) -
 def _rows(factor: str, rows: Any, types: Mapping[str, Any]) -> dict[str, Flat]:
     """A setting with a list of values, or any other name with named rows of settings."""
     if factor in types and isinstance(rows, list) and rows:
-        return {json.dumps(value, default=str): {factor: value} for value in rows}
+        return {json.dumps(value, default=str): _with_method({factor: value}) for value in rows}
     if factor not in types and isinstance(rows, list):
         raise unknown("setting in ablate", factor, types)
     if factor in types or not isinstance(rows, Mapping) or not rows:
@@ -194,4 +245,4 @@ def _rows(factor: str, rows: Any, types: Mapping[str, Any]) -> dict[str, Flat]:
             raise InputError(
                 f"ablate: row {name} of {factor} must hold settings. Write a setting's name with dots: retrain.k"
             )
-    return {str(name): flatten(changes or {}) for name, changes in rows.items()}
+    return {str(name): _with_method(flatten(changes or {})) for name, changes in rows.items()}

@@ -40,7 +40,7 @@ def read_spec(
     if not isinstance(raw, Mapping):
         raise InputError(f"{source} must hold keys and values, such as `preset: cpu`")
     raw = {key: value for key, value in raw.items() if value is not None}
-    for key in ("data", "settings", "space", "ablate", "resources"):
+    for key in ("data", "settings", "methods", "space", "ablate", "resources"):
         if not isinstance(raw.get(key, {}), Mapping):
             raise InputError(f"{key} must hold keys and values, not {raw[key]!r}")
     raw["data"] = {key: str(folder / Path(str(path)).expanduser()) for key, path in raw.get("data", {}).items()}
@@ -75,6 +75,11 @@ def _override(raw: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, An
             fixed = flatten({entry: value})
             raw["settings"] = {**(raw["settings"] or {}), **fixed}
             raw["space"] = {name: choices for name, choices in (raw["space"] or {}).items() if name not in fixed}
+        elif section == "methods" and "." in entry:
+            method, _, name = entry.partition(".")
+            earlier = (raw.get(section) or {}).get(method)
+            own = (flatten(earlier) if isinstance(earlier, Mapping) else {}) | {name: value}
+            raw[section] = {**(raw.get(section) or {}), method: own}
         else:
             raw[section] = {**(raw.get(section) or {}), entry: value}
     return {key: value for key, value in raw.items() if value is not None}

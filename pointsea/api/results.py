@@ -32,7 +32,7 @@ def status(folder: Location) -> Status:
 
 
 def tables(folders: Location | Sequence[Location]) -> dict[str, pd.DataFrame]:
-    """trials, scores, epochs, configs, ablations, slices and importances, merged over the folders."""
+    """Every table of docs/formats.md by its name, such as trials and ablations, merged over the folders."""
     from pointsea.analysis.export import build_tables
 
     return build_tables(_merge(folders))

@@ -86,6 +86,7 @@ def bench(
     overrides: Overrides = None,
 ) -> Timing:
     """Time the real step of a trial at the paper's sizes: median seconds, and the process's peak memory."""
+    from pointsea import registry
     from pointsea.errors import InputError, unknown
     from pointsea.training import machine
     from pointsea.training.bench import time_step
@@ -97,11 +98,15 @@ def bench(
     if steps < 1:
         raise InputError(f"steps must be at least 1, not {steps}")
     trained = 2 if (job, batch) == ("infer", 1) else batch  # only training needs two clouds
-    given = {"genotype": "fixed", "precision": precision, "search.batch": trained, "retrain.batch": trained}
+    given = {"precision": precision, "search.batch": trained, "retrain.batch": trained}
     named = read_spec({"preset": "paper", "settings": given}, overrides)
     settings = named.spec.resolve({})
     if trained != batch:
         settings = settings.model_copy(update={"retrain": settings.retrain.model_copy(update={"batch": batch})})
     machine.prepare_process(threads)
-    genotype = find_genotype(settings.genotype, settings.method, named.folder)
+    genotype = find_genotype(
+        settings.genotype or next(iter(registry.load("space", settings.method).named_genotypes)),
+        settings.method,
+        named.folder,
+    )
     return time_step(job, settings, genotype, machine.pick_device(device), steps)

@@ -113,6 +113,7 @@ def doctor(
     """Check on every node what this sweep needs: device, kernels, data, the folder `out`, and its largest steps."""
     from pointsea.records.store import Store
     from pointsea.training.job import Checkup
+    from pointsea.tune.plan import most_at_once
     from pointsea.tune.ray_session import ray_session
     from pointsea.tune.spec import Spec
 
@@ -125,5 +126,5 @@ def doctor(
         from pointsea.tune import checks, resources
 
         nodes = list(resources.live_nodes().values())
-        reservation = resources.reserve(parsed.resources, nodes, manifest.trial_count, not is_local)
+        reservation = resources.reserve(parsed.resources, nodes, most_at_once(manifest), not is_local)
         return checks.on_nodes(checkup, reservation)

@@ -17,7 +17,10 @@ RELU, LEAKY, LINEAR = 0.0, 0.2, 1.0  # slopes below zero
 def normalise(
     x: Tensor, norm: nn.BatchNorm1d, slope: float, pool: Offsets | None = None, share: Tensor | None = None
 ) -> Tensor:
-    """LeakyReLU(norm(x)) of [N, C], times a positive `share`; with `pool`, each cloud's maximum and mean, [B, 2C]."""
+    """LeakyReLU(norm(x)) of [N, C], times a positive `share`; with `pool`, each cloud's maximum and mean, [B, 2C].
+
+    Columns beyond the norm's own are padding, and come out as zeros.
+    """
     fused = is_fusable(x) and x.shape[1] % LANES == 0 and len(x) > 1
     return (normalise_fused if fused else normalise_reference)(x, norm, slope, pool, share)
 
@@ -25,7 +28,9 @@ def normalise(
 def normalise_reference(
     x: Tensor, norm: nn.BatchNorm1d, slope: float, pool: Offsets | None = None, share: Tensor | None = None
 ) -> Tensor:
-    x = norm(x) if slope == LINEAR else F.leaky_relu(norm(x), slope, inplace=True)
+    padding = x.shape[1] - norm.num_features
+    x = F.pad(norm(x[:, :-padding]), (0, padding)) if padding else norm(x)
+    x = x if slope == LINEAR else F.leaky_relu(x, slope, inplace=True)
     x = x if share is None else x * share
     if pool is None:
         return x

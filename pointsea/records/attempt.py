@@ -55,12 +55,12 @@ class Attempt:
         """Keep this checkpoint and the last good one before it."""
         name = f"{self.folder}/checkpoint-{steps:010d}.safetensors"
         self.store.write(name, content)
-        self._delete_checkpoints(keep=(name, self.loaded_checkpoint))
+        self.delete_checkpoints(keep=(name, self.loaded_checkpoint))
         self.loaded_checkpoint = name
 
     def complete(self, **changes: object) -> None:
         self.update(state="complete", **changes)
-        self._delete_checkpoints(keep=(self.loaded_checkpoint,))
+        self.delete_checkpoints(keep=(self.loaded_checkpoint,))
 
     def _own_and_earlier(self) -> list[str]:
         names = self.store.names(self._run_folder)
@@ -68,7 +68,7 @@ class Attempt:
             raise SupersededError(self.folder)
         return [name for name in names if name.rpartition("/")[0] <= self.folder]
 
-    def _delete_checkpoints(self, keep: tuple[str | None, ...]) -> None:
+    def delete_checkpoints(self, keep: tuple[str | None, ...] = ()) -> None:
         for name in self._own_and_earlier():
             if name not in keep and (_CHECKPOINT.fullmatch(name) or name.endswith(PARTIAL)):
                 self.store.delete(name)

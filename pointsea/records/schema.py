@@ -103,11 +103,24 @@ class Manifest(BaseModel):
         return self.samples * len(self.spec["datasets"]) * len(self.spec["seeds"])
 
 
+class Round(BaseModel):
+    """Pieces of a search that can run at once, when those of the round before have ended."""
+
+    name: str
+    id: str  # equal for searches that share it
+    pieces: int
+
+    @property
+    def piece_ids(self) -> list[str]:
+        return [f"{self.id}-{number:04d}" for number in range(self.pieces)]
+
+
 class TrialPlan(BaseModel):
     id: str
     dataset: str
     seed: int
     search_id: str | None  # None if a genotype is given
+    rounds: list[Round] = []
 
 
 class Config(BaseModel):
@@ -157,8 +170,16 @@ class Result(BaseModel):
     scores: dict[str, Scores]  # by split: val, test, test_voted, and test_rotated and so on for each `Damage`
 
 
+class Forecast(BaseModel):
+    """A predictor's out-of-fold predictions, scaled so that the actual scores run from 0 to 1."""
+
+    predictor: str
+    actual: list[float]
+    predicted: list[float]
+
+
 class Run(BaseModel):
-    """record.json: one attempt at a search, or at a trial. It holds all epochs so far, not only its own."""
+    """record.json: one attempt at a search, a piece of one, or a trial. It holds earlier attempts' epochs too."""
 
     state: Literal["pending", "running", "complete", "failed"]
     trial: str  # for a search, the trial that ran it
@@ -167,6 +188,9 @@ class Run(BaseModel):
     epochs: list[Epoch] = []
     genotype: dict[str, Any] | None = None
     result: Result | None = None
+    shortlist: list[dict[str, Any]] = []  # genotypes for a later round
+    forecast: Forecast | None = None
+    other_seconds: float = 0.0  # of work that has no epochs
     error: str | None = None
 
     @property
@@ -183,4 +207,4 @@ class Run(BaseModel):
 
     @property
     def seconds(self) -> float:
-        return sum(epoch.seconds for epoch in self.epochs)
+        return self.other_seconds + sum(epoch.seconds for epoch in self.epochs)

@@ -8,7 +8,7 @@ from typing import Any
 from pointsea.errors import InputError
 from pointsea.records.attempt import RECORD, latest_attempts, latest_run
 from pointsea.records.lease import driver_is_live
-from pointsea.records.schema import Config, Epoch, Manifest, Objective, Quantity, Run, Stage, State, TrialPlan
+from pointsea.records.schema import Config, Epoch, Manifest, Objective, Quantity, Round, Run, Stage, State, TrialPlan
 from pointsea.records.store import Location, Store
 
 MANIFEST, MODEL, GENOTYPE = "sweep.json", "model.safetensors", "genotype.json"
@@ -30,6 +30,7 @@ class Trial:
     run: Run | None
     search: Run | None
     folder: str | None  # of the attempt that counts
+    pieces: dict[str, Run]  # of its search's rounds, as far as they have begun
 
     @property
     def genotype(self) -> dict[str, Any] | None:
@@ -46,6 +47,15 @@ class Trial:
         return run.epochs if run else []
 
     @property
+    def position(self) -> str:
+        if self.open_round:
+            planned, unfinished = self.open_round
+            return f"{planned.name} {planned.pieces - len(unfinished)}/{planned.pieces}"
+        if self.stage == "search" and self.plan.rounds:
+            return "the end of its search"
+        return f"{self.stage} epoch {len(self.stage_epochs)}/{self.config.settings[f'{self.stage}.epochs']}"
+
+    @property
     def reason(self) -> str | None:
         """Why it failed or was pruned."""
         return self.config.pruned if self.state == "pruned" else self.run.error if self.run else None
@@ -53,7 +63,20 @@ class Trial:
     @property
     def search_seconds(self) -> float:
         """A shared search counts once, for the trial that ran it."""
-        return self.search.seconds if self.search and self.search.trial == self.plan.id else 0.0
+        return sum((run.seconds for run in self.search_runs if run.trial == self.plan.id), 0.0)
+
+    @property
+    def search_runs(self) -> list[Run]:
+        return [*self.pieces.values(), *filter(None, [self.search])]
+
+    @property
+    def open_round(self) -> tuple[Round, list[int]] | None:
+        """The first round of an unfinished search that has unfinished pieces, and their numbers."""
+        for planned in () if self.search and self.search.finished else self.plan.rounds:
+            runs = map(self.pieces.get, planned.piece_ids)
+            if numbers := [number for number, run in enumerate(runs) if not (run and run.finished)]:
+                return planned, numbers
+        return None
 
 
 def read_manifest(store: Store) -> Manifest:
@@ -86,22 +109,28 @@ class Sweep:
 
     def refresh(self, plan: TrialPlan) -> None:
         for folder in (trial_folder(plan.id), *([search_folder(plan.search_id)] if plan.search_id else [])):
-            if latest := latest_run(self.store, folder):
-                self._runs[folder] = latest
+            self.refresh_run(folder)
+
+    def refresh_run(self, folder: str) -> None:
+        if latest := latest_run(self.store, folder):
+            self._runs[folder] = latest
 
     def search(self, search_id: str | None) -> Run | None:
+        """Or a piece of one."""
         return self._runs.get(search_folder(search_id), (None, None))[1] if search_id else None
 
     def trial(self, config: Config, plan: TrialPlan) -> Trial:
         folder, run = self._runs.get(trial_folder(plan.id), (None, None))
+        pieces = {piece: own for each in plan.rounds for piece in each.piece_ids if (own := self.search(piece))}
         state: State
         if run and run.finished:
             state = run.state
         elif config.pruned:
             state = "pruned"
         else:
-            state = "running" if run and run.state == "running" and self.live else "pending"
-        return Trial(plan, config, state, run, self.search(plan.search_id), folder)
+            own_runs = [run, *(piece for piece in pieces.values() if piece.trial == plan.id)]
+            state = "running" if self.live and any(own and own.state == "running" for own in own_runs) else "pending"
+        return Trial(plan, config, state, run, self.search(plan.search_id), folder, pieces)
 
     def trials_of(self, config: Config) -> list[Trial]:
         return [self.trial(config, plan) for plan in config.trials]

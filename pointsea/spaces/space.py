@@ -1,24 +1,46 @@
-"""What a search space provides. Genotypes cross this interface as JSON objects."""
+"""What a search space provides. Genotypes cross this interface as JSON objects.
+
+A search is a number of *rounds*, each of *pieces* that can run at once, and then its conclusion. Every piece is
+recorded and resumed on its own. A differentiable search has no rounds: its conclusion is all the work.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any, Generic, TypeVar
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from torch import nn
-
+from pointsea.records.schema import Run, Stage
 from pointsea.settings import Flat, Settings
+from pointsea.spaces.network import TaskNetwork
 from pointsea.tasks.task import Task
-from pointsea.training.learner import Learner
 from pointsea.training.problem import Problem
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
 GenotypeJson = dict[str, Any]
+Finished = Mapping[str, Sequence[Run]]  # the complete pieces of each earlier round, in order
 
 
-class Search(Learner):
+class RoundPlan(NamedTuple):
+    name: str
+    pieces: int
+    settings: Flat  # all that its pieces depend on. Searches that agree on these share them
+    trains: Stage | None = None  # the stage whose recipe each piece trains with, for estimates
+
+
+class Work(ABC):
+    """A piece or a conclusion. One that is also a `Learner` is trained first, with checkpoints."""
+
     @abstractmethod
-    def genotype(self) -> GenotypeJson:
-        """The best architecture so far."""
+    def outcome(self) -> dict[str, Any]:
+        """Fields of its `Run`. A conclusion's has the `genotype`."""
+
+
+@dataclass(frozen=True)
+class Done(Work):
+    fields: dict[str, Any]
+
+    def outcome(self) -> dict[str, Any]:
+        return self.fields
 
 
 class Space(ABC, Generic[SettingsT]):
@@ -33,12 +55,19 @@ class Space(ABC, Generic[SettingsT]):
         """Check a genotype file's contents, raising pydantic's ValidationError."""
 
     @abstractmethod
-    def random_genotype(self, settings: SettingsT, seed: int) -> GenotypeJson:
-        """Drawn uniformly from what a search with these settings could return."""
+    def random_genotype(self, settings: SettingsT, problem: Problem) -> GenotypeJson:
+        """Drawn with the problem's seed from what a search with these settings could return."""
+
+    def rounds(self, settings: SettingsT) -> list[RoundPlan]:
+        return []
+
+    def piece(self, settings: SettingsT, problem: Problem, round_name: str, number: int, finished: Finished) -> Work:
+        raise NotImplementedError("a space that has rounds makes their pieces")
 
     @abstractmethod
-    def search(self, settings: SettingsT, problem: Problem) -> Search: ...
+    def search(self, settings: SettingsT, problem: Problem, finished: Finished) -> Work:
+        """The conclusion."""
 
     @abstractmethod
-    def network(self, genotype: GenotypeJson, settings: SettingsT, task: Task) -> nn.Module:
-        """A module from a `Batch` to the task's outputs."""
+    def network(self, genotype: GenotypeJson, settings: SettingsT, task: Task) -> TaskNetwork:
+        """With the retraining's sizes. Raises InputError if the genotype does not suit the task."""

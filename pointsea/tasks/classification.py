@@ -11,6 +11,7 @@ from pointsea.data.batch import Batch
 from pointsea.data.dataset import Dataset
 from pointsea.data.framing import Prefixes
 from pointsea.records.schema import Direction
+from pointsea.settings import Recipe
 from pointsea.tasks.confusion import confusion_matrix, confusion_scores
 from pointsea.tasks.task import Counts, Output, Task
 
@@ -26,8 +27,8 @@ class Classification(Task):
     def output(self, hidden: int) -> Output:
         return Output(hidden, len(self.about.classes))
 
-    def loss(self, outputs: Tensor, batch: Batch, label_smoothing: float) -> Tensor:
-        return F.cross_entropy(outputs, batch.labels, label_smoothing=label_smoothing)
+    def loss(self, outputs: Tensor, batch: Batch, recipe: Recipe) -> Tensor:
+        return F.cross_entropy(outputs, batch.labels, label_smoothing=recipe.label_smoothing)
 
     def augment(self, batch: Batch, random: np.random.Generator, voting: bool = False) -> Batch:
         shape, reach = (len(batch), 3), 0 if voting else 0.2

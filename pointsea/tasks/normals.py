@@ -13,6 +13,7 @@ from pointsea.data.dataset import Dataset
 from pointsea.data.files.cloud import NORMALS
 from pointsea.data.framing import Subsets
 from pointsea.records.schema import Direction
+from pointsea.settings import Recipe
 from pointsea.tasks.task import Counts, Output, Task
 
 
@@ -41,7 +42,7 @@ class Normals(Task):
     def output(self, hidden: int) -> Output:
         return _Direction(hidden, 3)
 
-    def loss(self, outputs: Tensor, batch: Batch, label_smoothing: float) -> Tensor:
+    def loss(self, outputs: Tensor, batch: Batch, recipe: Recipe) -> Tensor:
         sums, points = _errors(outputs, batch)
         return sums[int(self.oriented)] / points.clamp(min=1)
 

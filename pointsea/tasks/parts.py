@@ -5,16 +5,20 @@ from typing import ClassVar
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pointsea.data.about import About
 from pointsea.data.batch import Batch
 from pointsea.data.framing import Subsets
 from pointsea.ops.graph import for_each_point
+from pointsea.ops.knn import knn
 from pointsea.records.schema import Direction
 from pointsea.tasks.confusion import confusion_matrix
 from pointsea.tasks.segmentation import IMPOSSIBLE, Segmentation
 from pointsea.tasks.task import Counts, Output
+
+_MOST_NEIGHBOURS = 4
 
 
 class _OwnParts(Output):
@@ -49,6 +53,14 @@ class Parts(Segmentation):
         if voting:
             return batch.transformed(random.uniform(0.87, 1.15, shape))
         return batch.transformed(random.uniform(0.8, 1.25, shape), random.uniform(-0.1, 0.1, shape))
+
+    def refine(self, predictions: Tensor, whole: Batch, points: int) -> Tensor:
+        """A point's nearest neighbours were in other subsets, so their mean is a vote that costs no pass."""
+        for start, stop in pairwise(whole.offsets):
+            if (k := min(_MOST_NEIGHBOURS, -(-(stop - start) // points))) > 1:
+                nearest = knn(whole.points[start:stop, :3], k).index
+                predictions[start:stop] = F.embedding_bag(nearest, predictions[start:stop], mode="mean")
+        return predictions
 
     def count(self, predictions: Tensor, batch: Batch) -> Counts:
         """For each class, the sum of its shapes' mean IoUs, and their number."""

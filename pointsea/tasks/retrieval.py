@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pointsea.data.batch import Batch
 from pointsea.records.schema import Direction
+from pointsea.settings import Recipe
 from pointsea.tasks.classification import Classification
 from pointsea.tasks.task import Counts, Output
 
@@ -17,10 +18,13 @@ _QUERIES = 256  # ranked at once
 
 
 class _Features(Output):
-    """Logits in training. Otherwise its input, as a unit vector."""
+    """Its input, as a unit vector. In training: the logits, beside that vector's cosine with each class's weights."""
 
     def forward(self, hidden: Tensor, batch: Batch) -> Tensor:  # type: ignore[override]
-        return super().forward(hidden, batch) if self.training else F.normalize(hidden.float())
+        unit = F.normalize(hidden.float())
+        if not self.training:
+            return unit
+        return torch.cat([super().forward(hidden, batch), F.linear(unit, F.normalize(self.weight))], 1)
 
 
 def average_precisions(vectors: NDArray[np.floating], labels: NDArray[np.int64]) -> NDArray[np.float64]:
@@ -41,6 +45,10 @@ class Retrieval(Classification):
 
     def output(self, hidden: int) -> Output:
         return _Features(hidden, len(self.about.classes))
+
+    def loss(self, outputs: Tensor, batch: Batch, recipe: Recipe) -> Tensor:
+        logits, cosines = outputs.chunk(2, dim=1)
+        return super().loss(logits, batch, recipe) + recipe.compactness * (1 + F.nll_loss(cosines, batch.labels))
 
     def predict(self, outputs: Tensor) -> Tensor:
         return outputs

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pointsea.data.batch import Batch
 from pointsea.data.dataset import Dataset
+from pointsea.settings import Recipe
 from pointsea.tasks.task import Task
 
 IMPOSSIBLE = -1e4  # the logit of a label that a point cannot have
@@ -19,14 +20,16 @@ class Segmentation(Task):
     def lacks(cls, dataset: Dataset) -> str | None:
         return "at least two different labels for its points" if len(dataset.about.point_classes) < 2 else None
 
-    def loss(self, outputs: Tensor, batch: Batch, label_smoothing: float) -> Tensor:
+    def loss(self, outputs: Tensor, batch: Batch, recipe: Recipe) -> Tensor:
         """Cross-entropy over the labelled points, smoothed over the possible labels alone."""
         assert batch.targets is not None
         logs, labelled = outputs.log_softmax(-1), batch.targets >= 0
         losses = -logs.gather(1, batch.targets.clamp(min=0)[:, None])[:, 0]
-        if label_smoothing:
+        if recipe.label_smoothing:
             possible = outputs.detach() > IMPOSSIBLE / 2
-            losses = torch.lerp(losses, -(logs * possible).sum(-1) / possible.sum(-1).clamp(min=1), label_smoothing)
+            losses = torch.lerp(
+                losses, -(logs * possible).sum(-1) / possible.sum(-1).clamp(min=1), recipe.label_smoothing
+            )
         return (losses * labelled).sum() / labelled.sum().clamp(min=1)
 
     def results(self, predictions: Tensor) -> dict[str, NDArray[Any]]:

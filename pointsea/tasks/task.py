@@ -12,6 +12,7 @@ from pointsea.data.batch import Batch
 from pointsea.data.dataset import Dataset
 from pointsea.data.framing import Framing
 from pointsea.records.schema import Direction
+from pointsea.settings import Recipe
 
 Counts = NDArray[np.number]
 
@@ -54,7 +55,7 @@ class Task(ABC):
     def output(self, hidden: int) -> Output: ...
 
     @abstractmethod
-    def loss(self, outputs: Tensor, batch: Batch, label_smoothing: float) -> Tensor:
+    def loss(self, outputs: Tensor, batch: Batch, recipe: Recipe) -> Tensor:
         """The mean over the batch."""
 
     @abstractmethod
@@ -66,6 +67,10 @@ class Task(ABC):
 
     def add_vote(self, total: Tensor, vote: Tensor) -> Tensor:
         return total + vote
+
+    def refine(self, predictions: Tensor, whole: Batch, points: int) -> Tensor:
+        """Of whole clouds, which the network saw `points` at a time."""
+        return predictions
 
     @abstractmethod
     def count(self, predictions: Tensor, batch: Batch) -> Counts:

@@ -51,7 +51,7 @@ def random_problem(settings: Settings, job: BenchJob, device: torch.device) -> P
         channels={name: column for column, name in enumerate(extra, start=3)},
         targets=random.integers(classes, size=len(points)),
     )
-    every_point = settings.model_copy(update={"voxel": 1e-6})
+    every_point = settings.model_copy(update={"voxel": 0.1 / recipe.points**0.5})
     return replace(Problem.of(every_point, "", dataset, device), precision=pick_precision(settings.precision, device))
 
 
@@ -62,9 +62,12 @@ def make_step(
     space = registry.load("space", settings.method)
     learner: Learner
     if job == "search":
-        learner = space.search(settings, problem)
+        rounds = space.rounds(settings)
+        learner = (
+            space.piece(settings, problem, rounds[0].name, 0, {}) if rounds else space.search(settings, problem, {})
+        )
     else:
-        learner = retraining = Retraining(settings, genotype or space.random_genotype(settings, 0), problem, "")
+        learner = retraining = Retraining(settings, genotype or space.random_genotype(settings, problem), problem, "")
         if job == "infer":
             samples = problem.dataset.splits["train"][: settings.retrain.batch]
             batch, model = (

@@ -2,13 +2,27 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from pointsea.clock import median_seconds
 from pointsea.data.batch import Batch
+from pointsea.data.framing import Framing
 
 _LATENCY_RUNS = 9
+_CALIBRATION_CLOUDS = 32
+
+
+def calibration_clouds(framing: Framing) -> Batch:
+    """The same training clouds for every seed and architecture."""
+    draws = framing.draws(framing.dataset.splits["train"])
+    return framing.draw(draws[:: -(-len(draws) // _CALIBRATION_CLOUDS)], np.random.default_rng(0))
+
+
+def cost_cloud(framing: Framing) -> Batch:
+    """The one input that MACs and latency are given for."""
+    return framing.draw(framing.dataset.splits["train"][:1], np.random.default_rng(0))
 
 
 @torch.no_grad()

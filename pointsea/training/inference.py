@@ -64,5 +64,5 @@ def infer(
         totals = totals or [torch.zeros(len(weights), own.shape[1]) for own in predictions]
         for total, own in zip([weights, *totals], [torch.ones(1), *predictions], strict=True):
             total.index_add_(0, places, own * shares)
-    means = [total.div_(weights) for total in totals]
+    means = [problem.task.refine(total.div_(weights), source, framing.points) for total in totals]
     return means if stand_ins is None else [mean[torch.from_numpy(stand_ins)] for mean in means]

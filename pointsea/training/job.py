@@ -8,13 +8,13 @@ from typing import Any, Self
 from pydantic import BaseModel
 
 from pointsea import __version__
-from pointsea.records.schema import DataRecord, Stage, TrialPlan
+from pointsea.records.schema import DataRecord, Round, Stage, TrialPlan
 from pointsea.records.store import PARTIAL, Store
 from pointsea.settings import Flat
 
 
 class Job(BaseModel):
-    """One trial."""
+    """One trial, or one piece of its search."""
 
     folder: str
     sweep_id: str
@@ -23,6 +23,11 @@ class Job(BaseModel):
     data: dict[str, DataRecord]
     genotype: dict[str, Any] | None  # if the settings name one
     checkpoint_seconds: float
+    piece: tuple[Round, int] | None = None
+
+    @property
+    def id(self) -> str:
+        return self.piece[0].piece_ids[self.piece[1]] if self.piece else self.plan.id
 
 
 class Progress(BaseModel):

@@ -81,9 +81,9 @@ class Feed:
 
     def backward(self, forward: Forward, epoch: int, step: int, only: Sequence[Tensor] | None = None) -> Tensor:
         """Add one batch's gradient to the parameters, or `only` to some."""
-        problem, smoothing, losses = self._learner.problem, self._learner.recipe.label_smoothing, []
+        problem, losses = self._learner.problem, []
         for batch, share in self.micro_batches(epoch, step):
-            loss = problem.task.loss(problem.outputs(forward, batch), batch, smoothing) * share
+            loss = problem.task.loss(problem.outputs(forward, batch), batch, self._learner.recipe) * share
             torch.autograd.backward(loss, inputs=only)
             losses.append(loss.detach())
         return torch.stack(losses).sum()

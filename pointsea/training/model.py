@@ -13,6 +13,7 @@ from pointsea.data.batch import Batch
 from pointsea.data.files.cloud import Cloud
 from pointsea.errors import InputError
 from pointsea.settings import Settings
+from pointsea.spaces.network import TaskNetwork
 from pointsea.tasks.task import Task
 
 
@@ -21,7 +22,7 @@ class Model(nn.Module):
         super().__init__()
         self.settings, self.genotype, self.dataset, self.about = settings, genotype, dataset, about
         self.task: Task = registry.load("task", settings.task)(about)
-        self.network: nn.Module = registry.load("space", settings.method).network(genotype, settings, self.task)
+        self.network: TaskNetwork = registry.load("space", settings.method).network(genotype, settings, self.task)
 
     @property
     def classes(self) -> list[str]:

@@ -25,11 +25,17 @@ class Optimiser(nn.Module):
     torch.optim's classes would import the whole compiler: two seconds and 160 MiB for every worker.
     """
 
-    def __init__(self, owner: nn.Module, kind: str, momentum: float, weight_decay: float) -> None:
+    def __init__(
+        self, owner: nn.Module, kind: str, momentum: float, weight_decay: float, decay_biases: bool = True
+    ) -> None:
         super().__init__()
-        self.kind, self.momentum, self.weight_decay = kind, momentum, weight_decay
+        self.kind, self.momentum = kind, momentum
+        self.decays = [
+            weight_decay * (decay_biases or not (name.endswith("bias") or parameter.ndim < 2))
+            for name, parameter in owner.named_parameters()
+        ]
         self.targets: list[Tensor] = list(owner.parameters())
-        names = ("mean", "square", "steps") if kind != "sgd" else ("mean",) if momentum else ()
+        names = ("mean", "square", "steps") if kind.startswith("adam") else ("mean",) if momentum else ()
         self.moments: list[list[Tensor]] = []
         for name in names:
             values = [p.new_zeros(()) if name == "steps" else torch.zeros_like(p) for p in self.targets]
@@ -40,12 +46,24 @@ class Optimiser(nn.Module):
     @torch.no_grad()
     def step(self, lr: float) -> None:
         """Uses the gradients up."""
-        gradients = {number: p.grad for number, p in enumerate(self.targets) if p.grad is not None}
+        for decay in set(self.decays):
+            grads = ((number, p.grad) for number, p in enumerate(self.targets) if self.decays[number] == decay)
+            self._update({number: grad for number, grad in grads if grad is not None}, lr, decay)
+
+    def _update(self, gradients: dict[int, Tensor], lr: float, decay: float) -> None:
         targets, *moments = ([values[number] for number in gradients] for values in (self.targets, *self.moments))
-        shared: dict[str, Any] = {"fused": True, "lr": lr, "weight_decay": self.weight_decay, "maximize": False}
-        if self.kind == "sgd":
+        shared: dict[str, Any] = {"fused": True, "lr": lr, "weight_decay": decay, "maximize": False}
+        if not self.kind.startswith("adam"):
             means: Any = moments[0] if moments else [None] * len(targets)
-            sgd(targets, list(gradients.values()), means, momentum=self.momentum, dampening=0, nesterov=False, **shared)
+            sgd(
+                targets,
+                list(gradients.values()),
+                means,
+                momentum=self.momentum,
+                dampening=0,
+                nesterov=self.kind == "nesterov" and self.momentum > 0,
+                **shared,
+            )
         else:
             shared |= {
                 "beta1": self.momentum,
@@ -60,10 +78,31 @@ class Optimiser(nn.Module):
 
 class WeightOptimiser(Optimiser):
     def __init__(self, network: nn.Module, recipe: Recipe, total_steps: int) -> None:
-        super().__init__(network, recipe.optimizer, recipe.momentum, recipe.weight_decay)
+        super().__init__(network, recipe.optimizer, recipe.momentum, recipe.weight_decay, recipe.decay_biases)
         self.recipe, self.total_steps = recipe, total_steps
 
     def scheduled_step(self, step: int) -> None:
         if self.recipe.clip is not None:
             nn.utils.clip_grad_norm_(self.targets, self.recipe.clip, foreach=True)
         self.step(learning_rate(self.recipe, step, self.total_steps))
+
+
+class WeightAverage(nn.Module):
+    """A moving average of a network's parameters. BatchNorm's statistics stay the live ones."""
+
+    def __init__(self, network: nn.Module, decay: float) -> None:
+        super().__init__()
+        self.decay, self.targets = decay, [parameter.detach() for parameter in network.parameters()]
+        self.means = [target.clone() for target in self.targets]
+        for number, mean in enumerate(self.means):
+            self.register_buffer(f"mean_{number}", mean)
+
+    def update(self, step: int) -> None:
+        # It remembers less at first, or a short training would end near its initial weights.
+        torch._foreach_lerp_(self.means, self.targets, 1 - min(self.decay, (1 + step) / (10 + step)))
+
+    def swap(self) -> None:
+        """Exchanges the network's parameters with their means."""
+        live = [target.clone() for target in self.targets]
+        torch._foreach_copy_(self.targets, self.means)
+        torch._foreach_copy_(self.means, live)

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from pointsea.data.source import Split
 from pointsea.records.schema import EpochResult, Result
 from pointsea.settings import Settings
-from pointsea.training.cost import measure_cost
+from pointsea.training.cost import calibration_clouds, cost_cloud, measure_cost
 from pointsea.training.learner import Feed, Learner
 from pointsea.training.model import Model
-from pointsea.training.optimiser import WeightOptimiser
+from pointsea.training.optimiser import WeightAverage, WeightOptimiser
 from pointsea.training.problem import Problem
 from pointsea.training.scoring import score, score_fully
 
@@ -20,35 +21,47 @@ class Retraining(Learner):
         super().__init__(settings.retrain, problem, "retrain")
         self.refit, self.votes, splits = settings.retrain.refit, settings.retrain.votes, problem.dataset.splits
         self.model = Model(settings, genotype, dataset_name, problem.dataset.about).to(problem.device)
+        self.model.network.calibrate(calibration_clouds(self.framing))
         samples = np.concatenate([splits["train"], splits["val"][: None if self.refit else 0]])
         self.feed = Feed(self, "weights", self.training_samples(samples))
         self.steps_per_epoch = self.feed.steps
         self.weights = WeightOptimiser(self.model, self.recipe, self.steps_per_epoch * self.recipe.epochs)
         self.state = {"model": self.model, "weights": self.weights}
+        self.average = None
+        if settings.retrain.weight_average:
+            self.state["average"] = self.average = WeightAverage(self.model, settings.retrain.weight_average)
 
     def step(self, epoch: int, step: int) -> Tensor:
         if not self.model.training:
             self.model.train()
+        done = epoch * self.steps_per_epoch + step
+        self.model.network.progress = done / self.weights.total_steps
         loss = self.feed.backward(self.model, epoch, step)
-        self.weights.scheduled_step(epoch * self.steps_per_epoch + step)
+        self.weights.scheduled_step(done)
+        if self.average:
+            self.average.update(done)
         return loss
 
-    def validate(self) -> EpochResult:
-        # After a refit the validation samples are training data, and their score would mislead.
-        return EpochResult(val_score=None if self.refit else self.validation_score(self.model.eval()))
+    def _swap_average(self) -> None:
+        if self.average:
+            self.average.swap()
 
-    def result(self) -> Result:
-        """The only place where a trial reads its test split. Without one, validation gets the full scoring."""
-        arguments, splits = (self.model.eval(), self.problem, self.framing), self.problem.dataset.splits
-        scores = {}
-        if not self.refit:
-            scores = (
-                {"val": score(*arguments, "val")[0]}
-                if len(splits["test"])
-                else score_fully(*arguments, "val", self.votes)
-            )
-        if len(splits["test"]):
-            scores |= score_fully(*arguments, "test", self.votes)
-        cloud = self.framing.draw(splits["train"][:1], np.random.default_rng(0))
-        params, macs, latency = measure_cost(self.model, cloud.to(self.problem.device))
+    def validate(self) -> EpochResult:
+        if self.refit:  # the validation samples are training data, and their score would mislead
+            return EpochResult(val_score=None)
+        self._swap_average()
+        result = EpochResult(val_score=self.validation_score(self.model.eval()))
+        self._swap_average()
+        return result
+
+    def result(self, final: bool = True) -> Result:
+        """Ends the training. If `final`, this is the only place where a trial reads its test split."""
+        self._swap_average()
+        arguments, scores = (self.model.eval(), self.problem, self.framing), {}
+        held_out: Split = "test" if len(self.problem.dataset.splits["test"]) else "val"
+        if not self.refit and (held_out == "test" or not final):
+            scores["val"] = score(*arguments, "val")[0]
+        if final:
+            scores |= score_fully(*arguments, held_out, self.votes)
+        params, macs, latency = measure_cost(self.model, cost_cloud(self.framing).to(self.problem.device))
         return Result(params=params, macs=macs, latency=latency, scores=scores)

@@ -2,10 +2,12 @@
 
 import json
 import socket
+import time
 import traceback
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -19,9 +21,10 @@ from pointsea.records.schema import DataRecord, Manifest, Run
 from pointsea.records.store import Store
 from pointsea.records.sweep import GENOTYPE, MANIFEST, MODEL, search_folder, trial_folder
 from pointsea.settings import Settings
-from pointsea.spaces.space import Space
+from pointsea.spaces.space import Finished, Space
 from pointsea.training import machine
 from pointsea.training.job import Job, Progress
+from pointsea.training.learner import Learner
 from pointsea.training.loop import fit
 from pointsea.training.model_file import model_bytes
 from pointsea.training.problem import Problem
@@ -73,50 +76,81 @@ class TrialRunner:
         self.search_problem = self.retrain_problem
         if job.plan.search_id and self.settings.search.dataset:
             self.search_problem = self._problem(self.settings.search.dataset)
+        if self.settings.search.seed is not None:
+            self.search_problem = replace(self.search_problem, seed=self.settings.search.seed)
 
     def _problem(self, name: str) -> Problem:
         dataset = load_same_data(name, self.job.data[name])
         return Problem.of(self.settings, name, dataset, self.device, self.job.plan.seed)
 
     def run(self, search_only: bool = False) -> Generator[Progress, None, None]:
-        """Continue the trial to its end. A failure is recorded, not raised."""
+        """Continue the trial, or the piece, to its end. A failure is recorded, not raised."""
         store = open_folder(self.job.folder, self.job.sweep_id)
-        _, previous = latest_run(store, trial_folder(self.job.plan.id)) or (None, None)
-        if previous and previous.finished:
-            return
         try:
-            with self._attempt(store, trial_folder(self.job.plan.id), previous, self.retrain_problem) as attempt:
-                genotype = yield from self._genotype(store)
-                attempt.write(GENOTYPE, genotype_json(genotype))
-                attempt.update(genotype=genotype)
-                if search_only:
-                    return
-                problem = _as_recorded(self.retrain_problem, attempt)
-                retraining = Retraining(self.settings, genotype, problem, self.job.plan.dataset)
-                yield from fit(retraining, attempt, self.job.checkpoint_seconds)
-                attempt.write(MODEL, model_bytes(retraining.model))
-                attempt.complete(result=retraining.result())
+            yield from self._search(store, self.job.id) if self.job.piece else self._trial(store, search_only)
         except _RecordedError:
             self.failed = True
         except SupersededError:
             return
 
-    def _genotype(self, store: Store) -> Generator[Progress, None, dict[str, Any]]:
-        if self.job.plan.search_id is None:
-            return self.job.genotype or self.space.random_genotype(self.settings, self.job.plan.seed)
-        folder = search_folder(self.job.plan.search_id)
+    def _trial(self, store: Store, search_only: bool) -> Generator[Progress, None, None]:
+        plan, folder = self.job.plan, trial_folder(self.job.plan.id)
         _, previous = latest_run(store, folder) or (None, None)
+        if previous and previous.finished:
+            return
+        with self._attempt(store, folder, previous, self.retrain_problem) as attempt:
+            genotype = self.job.genotype or (previous and previous.genotype)
+            if plan.search_id:
+                genotype = (yield from self._search(store, plan.search_id)).genotype
+            genotype = genotype or self.space.random_genotype(self.settings, self.retrain_problem)
+            attempt.write(GENOTYPE, genotype_json(genotype))
+            attempt.update(genotype=genotype)
+            if search_only:
+                return
+            retraining = Retraining(self.settings, genotype, _as_recorded(self.retrain_problem, attempt), plan.dataset)
+            yield from fit(retraining, attempt, self.job.checkpoint_seconds)
+            result = retraining.result()
+            attempt.write(MODEL, model_bytes(retraining.model))
+            attempt.complete(result=result)
+
+    def _search(self, store: Store, run_id: str) -> Generator[Progress, None, Run]:
+        """The job's piece, or else the search's conclusion."""
+        _, previous = latest_run(store, search_folder(run_id)) or (None, None)
         if previous and previous.state == "failed":
             raise _RecordedError(previous.error)
-        if previous and previous.genotype:
-            return previous.genotype
-        with self._attempt(store, folder, previous, self.search_problem) as attempt:
-            search = self.space.search(self.settings, _as_recorded(self.search_problem, attempt))
-            yield from fit(search, attempt, self.job.checkpoint_seconds)
-            genotype = search.genotype()
-            attempt.write(GENOTYPE, genotype_json(genotype))
-            attempt.complete(genotype=genotype)
-        return genotype
+        if previous and previous.finished:
+            return previous
+        with self._attempt(store, search_folder(run_id), previous, self.search_problem) as attempt:
+            problem, finished, started = (
+                _as_recorded(self.search_problem, attempt),
+                self._finished(store),
+                time.monotonic(),
+            )
+            if self.job.piece:
+                work = self.space.piece(self.settings, problem, self.job.piece[0].name, self.job.piece[1], finished)
+            else:
+                work = self.space.search(self.settings, problem, finished)
+            seconds = 0.0 if isinstance(work, Learner) else time.monotonic() - started
+            if isinstance(work, Learner):
+                yield from fit(work, attempt, self.job.checkpoint_seconds)
+            outcome = work.outcome()
+            if "genotype" in outcome:
+                attempt.write(GENOTYPE, genotype_json(outcome["genotype"]))
+            attempt.complete(other_seconds=seconds, **outcome)
+        if self.job.piece:
+            attempt.delete_checkpoints()  # a search may have thousands of pieces
+        return attempt.run
+
+    def _finished(self, store: Store) -> Finished:
+        """A search goes on without its failed pieces, unless a whole round failed."""
+        finished = {}
+        for planned in takewhile(lambda own: not self.job.piece or own != self.job.piece[0], self.job.plan.rounds):
+            found = (latest_run(store, search_folder(piece)) for piece in planned.piece_ids)
+            runs = [run for _, run in filter(None, found)]
+            finished[planned.name] = [run for run in runs if run.state == "complete"]
+            if not finished[planned.name]:
+                raise _RecordedError(runs[0].error if runs else f"the records of round {planned.name} are missing")
+        return finished
 
     @contextmanager
     def _attempt(self, store: Store, folder: str, previous: Run | None, problem: Problem) -> Iterator[Attempt]:
@@ -130,6 +164,7 @@ class TrialRunner:
             settings=self.job.settings,
             provenance=machine.provenance(self.device, precision, problem.dataset.fingerprint),
             epochs=previous.epochs if previous else [],
+            genotype=previous.genotype if previous else None,
         )
         attempt = Attempt(store, folder, run)
         try:

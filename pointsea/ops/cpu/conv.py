@@ -1,9 +1,7 @@
 """The fused CPU convolution as an autograd function. It saves the tables and 16 bits an output value."""
 
-from bisect import bisect_left
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +12,10 @@ from torch.autograd.function import once_differentiable
 from pointsea.ops import dag
 from pointsea.ops.cpu.conv_forward import TILE_CENTRES, Integers
 from pointsea.ops.cpu.conv_kernel import run_tiles
-from pointsea.ops.cpu.launch import use_torch_threads
+from pointsea.ops.cpu.launch import split_clouds, use_torch_threads
 from pointsea.ops.cpu.matmul import panels
 from pointsea.ops.cpu.simd import FLOAT_BYTES, LANES
-from pointsea.ops.graph import Graph, Offsets
+from pointsea.ops.graph import Graph
 from pointsea.ops.program import NONE, VECTORS, Instruction, Op, Program, Slot
 
 _FLAGS = ("accumulate", "relu", "scalar", "per_edge", "recompute", "sparse")
@@ -47,24 +45,6 @@ def _encode(program: Program, by_winner: bool, scale_gradients: bool) -> tuple[n
         _records(Slot._fields, [tuple(slot) for slot in program.slots]),
         np.array(program.outputs),
     )
-
-
-@lru_cache(maxsize=64)
-def _split(offsets: Offsets, threads: int) -> tuple[Integers, int]:
-    """Each thread's centres, and how many threads share a cloud.
-
-    Gradients flow only within a cloud, so threads on different clouds can add to one array. Threads
-    that share a cloud each get a copy: part p adds to copy p % ways.
-    """
-    ways = -(-threads // (len(offsets) - 1))
-    groups = threads // ways
-    bounds = sorted({offsets[bisect_left(offsets, offsets[-1] * group // groups)] for group in range(groups + 1)})
-    parts = [
-        (start + (stop - start) * way // ways, start + (stop - start) * (way + 1) // ways)
-        for start, stop in pairwise(bounds)
-        for way in range(ways)
-    ]
-    return np.array(parts), ways
 
 
 class _Call(NamedTuple):
@@ -121,7 +101,7 @@ class _FusedConv(torch.autograd.Function):
     def forward(ctx: Any, call: _Call, *operands: Tensor) -> Tensor:
         result = torch.empty_like(operands[2])
         winners = torch.empty(result.shape if call.training and call.share == 0 else 0, dtype=torch.uint16)
-        _launch(call, _split(call.graph.offsets, use_torch_threads())[0], result, winners, operands)
+        _launch(call, split_clouds(call.graph.offsets, use_torch_threads())[0], result, winners, operands)
         ctx.call = call
         ctx.save_for_backward(winners, *operands)
         return result
@@ -130,7 +110,7 @@ class _FusedConv(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         winners, matrices, scales, *tables = ctx.saved_tensors
-        parts, ways = _split(ctx.call.graph.offsets, use_torch_threads())
+        parts, ways = split_clouds(ctx.call.graph.offsets, use_torch_threads())
         # Every thread adds to the biases, directions and matrices, so each has its own.
         d_tables = [torch.zeros(len(parts) if i == VECTORS else ways, *table.shape) for i, table in enumerate(tables)]
         d_matrices = torch.zeros(len(parts), *matrices.shape)

@@ -26,7 +26,7 @@ _QUERIES = 4 * BLOCK_ROWS  # scored together, to reuse each panel of candidates
 
 
 @helper
-def _count_above(values: int, count: int, threshold: float) -> int:
+def count_above(values: int, count: int, threshold: float) -> int:
     limit, above = splat(threshold), 0
     for i in range(0, count, LANES):
         above += count_bits(bits(load(values, i) > limit))
@@ -48,7 +48,7 @@ def _select(
     threshold = np.float32(np.inf)
     for group in range(groups):
         value = load_one(work, group)
-        threshold = min(threshold, value if _count_above(work, groups, value) < k else np.float32(np.inf))
+        threshold = min(threshold, value if count_above(work, groups, value) < k else np.float32(np.inf))
 
     count, limit = 0, splat(threshold)
     for column in range(0, columns, 4 * LANES):
@@ -65,7 +65,7 @@ def _select(
     for place in range(k):
         out[place] = -1
     for candidate in range(count):
-        place = _count_above(work, count, load_one(work, candidate))
+        place = count_above(work, count, load_one(work, candidate))
         while place < k and out[place] >= 0:
             place += 1
         if place < k:

@@ -27,18 +27,19 @@ class _FusedNorm(torch.autograd.Function):
         rows, width = x.shape
         means, variances = norm.running_mean.numpy(), norm.running_var.numpy()
         stats = np.zeros((STAT_ROWS, width), np.float32)
-        stats[WEIGHT], stats[BIAS] = weight.detach().numpy(), bias.detach().numpy()
+        own = stats[:, : len(means)]  # further columns are padding, and stay zero
+        own[WEIGHT], own[BIAS] = weight.detach().numpy(), bias.detach().numpy()
         if not norm.training:
-            stats[MEAN], stats[VARIANCE] = means, variances
+            own[MEAN], own[VARIANCE] = means, variances
         out = torch.empty((len(pool) - 1, 2 * width) if pool else (rows, width))
         winners = np.empty((len(out), width), np.float32) if pool else _NO_ROWS
         offsets, constants = np.array(pool or (0, rows)), (slope, norm.eps, norm.training)
         run_norm(x.detach().numpy(), out.numpy(), winners, _NO_ROWS, offsets, stats, *constants, _threads(width))
         if norm.training:
-            means += norm.momentum * (stats[MEAN] - means)
-            variances += norm.momentum * (stats[VARIANCE] * (rows / (rows - 1)) - variances)
+            means += norm.momentum * (own[MEAN] - means)
+            variances += norm.momentum * (own[VARIANCE] * (rows / (rows - 1)) - variances)
             norm.num_batches_tracked.numpy()[...] += 1
-        ctx.state = winners, offsets, stats, constants
+        ctx.channels, ctx.state = len(means), (winners, offsets, stats, constants)
         ctx.save_for_backward(x)
         return out
 
@@ -48,7 +49,13 @@ class _FusedNorm(torch.autograd.Function):
         (x,), (winners, offsets, stats, constants) = ctx.saved_tensors, ctx.state
         d_x, stats, incoming = torch.empty_like(x), stats.copy(), upstream.contiguous().numpy()
         run_norm(x.detach().numpy(), incoming, winners, d_x.numpy(), offsets, stats, *constants, _threads(x.shape[1]))
-        return d_x, torch.from_numpy(stats[D_WEIGHT].copy()), torch.from_numpy(stats[D_BIAS].copy()), None, None, None
+        return (
+            d_x,
+            *(torch.from_numpy(stats[row, : ctx.channels].copy()) for row in (D_WEIGHT, D_BIAS)),
+            None,
+            None,
+            None,
+        )
 
 
 def normalise_fused(

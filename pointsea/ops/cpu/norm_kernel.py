@@ -8,8 +8,8 @@ import numpy as np
 from numba import prange
 from numpy.typing import NDArray
 
-from pointsea.ops.cpu.launch import helper, kernel
-from pointsea.ops.cpu.simd import FLOAT_BYTES, LANES, fma, load, maximum, splat, store, where
+from pointsea.ops.cpu.launch import address, helper, kernel
+from pointsea.ops.cpu.simd import LANES, fma, load, maximum, splat, store, where
 
 MEAN, VARIANCE, WEIGHT, BIAS, D_WEIGHT, D_BIAS, _GAIN, _TILT, _LIFT = range(STAT_ROWS := 9)
 _BLOCK = 16
@@ -19,15 +19,10 @@ Columns = tuple[int, int]
 
 
 @helper
-def _address(array: Floats, row: int) -> int:
-    return int(np.int64(array.ctypes.data)) + row * array.shape[1] * FLOAT_BYTES
-
-
-@helper
 def _measure(x: Floats, stats: Floats, columns: Columns) -> None:
     """Chan's update merges each block's mean and squared deviations, so a large mean costs no digits."""
     rows, width = x.shape
-    source, means, spreads = _address(x, 0), _address(stats, MEAN), _address(stats, VARIANCE)
+    source, means, spreads = address(x, 0), address(stats, MEAN), address(stats, VARIANCE)
     for start in range(0, rows, _BLOCK):
         stop = min(start + _BLOCK, rows)
         for c in range(columns[0], columns[1], LANES):
@@ -49,15 +44,15 @@ def _forward(
     x: Floats, out: Floats, winners: Floats, offsets: NDArray[np.int64], stats: Floats, slope: float, columns: Columns
 ) -> None:
     width, pooled, zero, leak = x.shape[1], len(winners) > 0, splat(0), splat(slope)
-    source, target = _address(x, 0), _address(out, 0)
+    source, target = address(x, 0), address(out, 0)
     for cloud in range(len(offsets) - 1):
         first, last = offsets[cloud], offsets[cloud + 1]
-        result, places = _address(out, cloud), _address(winners, cloud)
+        result, places = address(out, cloud), address(winners, cloud)
         for start in range(first, last, _BLOCK):
             stop = min(start + _BLOCK, last)
             for c in range(columns[0], columns[1], LANES):
-                mean, gain = load(_address(stats, MEAN), c), load(_address(stats, _GAIN), c)
-                bias, best, place, total = load(_address(stats, BIAS), c), splat(-np.inf), zero, zero
+                mean, gain = load(address(stats, MEAN), c), load(address(stats, _GAIN), c)
+                bias, best, place, total = load(address(stats, BIAS), c), splat(-np.inf), zero, zero
                 if pooled and start > first:
                     best, place = load(result, c), load(places, c)
                 for r in range(start, stop):
@@ -87,19 +82,19 @@ def _backward(
     """The first pass sums the gradient and its product with x - mean; the second writes x's gradient."""
     x, upstream, winners, d_x = arrays
     width, pooled, zero, leak = x.shape[1], len(winners) > 0, splat(0), splat(slope)
-    source, incoming, target = _address(x, 0), _address(upstream, 0), _address(d_x, 0)
+    source, incoming, target = address(x, 0), address(upstream, 0), address(d_x, 0)
     for cloud in range(len(offsets) - 1):
         first, last = offsets[cloud], offsets[cloud + 1]
         for start in range(first, last, _BLOCK):
             for c in range(columns[0], columns[1], LANES):
-                mean, gain = load(_address(stats, MEAN), c), load(_address(stats, _GAIN), c)
-                tilt, lift = load(_address(stats, _TILT), c), load(_address(stats, _LIFT), c)
-                bias, total, moment = load(_address(stats, BIAS), c), zero, zero
+                mean, gain = load(address(stats, MEAN), c), load(address(stats, _GAIN), c)
+                tilt, lift = load(address(stats, _TILT), c), load(address(stats, _LIFT), c)
+                bias, total, moment = load(address(stats, BIAS), c), zero, zero
                 place = to_winner = to_all = zero
                 if pooled:
-                    place = load(_address(winners, cloud), c)
-                    to_all = load(_address(upstream, cloud), width + c) * splat(1 / (last - first))
-                    to_winner = load(_address(upstream, cloud), c) + to_all
+                    place = load(address(winners, cloud), c)
+                    to_all = load(address(upstream, cloud), width + c) * splat(1 / (last - first))
+                    to_winner = load(address(upstream, cloud), c) + to_all
                 for r in range(start, min(start + _BLOCK, last)):
                     centred = load(source, r * width + c) - mean
                     if pooled:
@@ -112,8 +107,8 @@ def _backward(
                     else:
                         total, moment = total + gradient, fma(gradient, centred, moment)
                 if not write:
-                    store(_address(stats, D_BIAS), c, load(_address(stats, D_BIAS), c) + total)
-                    store(_address(stats, D_WEIGHT), c, load(_address(stats, D_WEIGHT), c) + moment)
+                    store(address(stats, D_BIAS), c, load(address(stats, D_BIAS), c) + total)
+                    store(address(stats, D_WEIGHT), c, load(address(stats, D_WEIGHT), c) + moment)
 
 
 @helper

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pointsea.ops.cpu.knn_block import Floats, Rows
-from pointsea.ops.cpu.launch import helper, kernel, use_torch_threads
+from pointsea.ops.cpu.launch import address, helper, kernel, use_torch_threads
 from pointsea.ops.cpu.simd import LANES, bits, fma, highest, load, lowest_bit, maximum, splat, store, where
 from pointsea.ops.cpu.tree import build_tree, can_split
 
@@ -21,11 +21,6 @@ LOW, HIGH, WIDEST = 0, 3, 6  # rows of the buckets' array
 _EVERYWHERE = np.array([[[-np.inf] * 3, [np.inf] * 3]], np.float32)
 
 Integers = NDArray[np.int64]
-
-
-@helper
-def _row(array: Floats, row: int) -> int:
-    return int(np.int64(array[row].ctypes.data))
 
 
 @helper
@@ -39,7 +34,7 @@ def _find(values: int, start: int, stop: int, wanted: float) -> int:
 
 @helper
 def _update(points: Floats, start: int, stop: int, latest: int) -> float:
-    xs, ys, zs, gaps = _row(points, 0), _row(points, 1), _row(points, 2), _row(points, GAP)
+    xs, ys, zs, gaps = address(points, 0), address(points, 1), address(points, 2), address(points, GAP)
     x, y, z, widest = splat(points[0, latest]), splat(points[1, latest]), splat(points[2, latest]), splat(-1)
     for i in range(start, stop, LANES):
         dx, dy, dz = load(xs, i) - x, load(ys, i) - y, load(zs, i) - z
@@ -53,7 +48,7 @@ def _update(points: Floats, start: int, stop: int, latest: int) -> float:
 @helper
 def _sample_cloud(points: Floats, buckets: Floats, size: int, taken: Integers) -> None:
     """`taken[0]` is given. `size` is that of a bucket."""
-    zero, widths = splat(0), _row(buckets, WIDEST)
+    zero, widths = splat(0), address(buckets, WIDEST)
     for place in range(1, len(taken)):
         latest, widest = taken[place - 1], splat(-1)
         points[GAP, latest] = -1
@@ -61,7 +56,10 @@ def _sample_cloud(points: Floats, buckets: Floats, size: int, taken: Integers) -
             distance = zero
             for c in range(3):
                 value = splat(points[c, latest])
-                below, above = load(_row(buckets, LOW + c), first) - value, value - load(_row(buckets, HIGH + c), first)
+                below, above = (
+                    load(address(buckets, LOW + c), first) - value,
+                    value - load(address(buckets, HIGH + c), first),
+                )
                 outside = maximum(maximum(below, above), zero)
                 distance = fma(outside, outside, distance)
             pending = bits(load(widths, first) >= distance)
@@ -72,7 +70,7 @@ def _sample_cloud(points: Floats, buckets: Floats, size: int, taken: Integers) -
             widest = maximum(load(widths, first), widest)
         gap = highest(widest)
         start = _find(widths, np.int64(0), buckets.shape[1], gap) * size
-        taken[place] = _find(_row(points, GAP), start, start + size, gap)
+        taken[place] = _find(address(points, GAP), start, start + size, gap)
 
 
 @helper

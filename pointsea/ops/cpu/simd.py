@@ -122,6 +122,11 @@ def floor(builder: Any, vector: Any) -> Any:
     return _call(builder, f"llvm.floor.v{LANES}f32", _FLOATS, vector)
 
 
+@_primitive(VECTOR, VECTOR)
+def root(builder: Any, vector: Any) -> Any:
+    return _call(builder, f"llvm.sqrt.v{LANES}f32", _FLOATS, vector)
+
+
 @_primitive(VECTOR, MASK, VECTOR, VECTOR)
 def where(builder: Any, mask: Any, a: Any, b: Any) -> Any:
     return builder.select(mask, a, b)

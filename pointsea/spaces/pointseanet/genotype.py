@@ -61,17 +61,22 @@ def derive(
     beta: NDArray[np.floating],
     associations: tuple[dag.Association, ...],
     aggregation: dag.Aggregation,
+    min_convs: int = 0,
 ) -> Genotype:
     """From softmax weights: the strongest association a pair, non-zero operation an edge, and two edges a node.
 
-    `theta` is [9 edges, operations and zero] and `beta` is [convs, pairs, associations].
+    `theta` is [9 edges, operations and zero] and `beta` is [convs, pairs, associations]. Until `min_convs` edges are
+    convolutions, the kept edge whose strongest convolution came closest to winning takes it.
     """
     names, strengths = operations(len(beta)), theta[:, :-1]
-    cell = []
+    kept = []
     for node in range(NODES):
         incoming = [edge for edge, (_, target) in enumerate(EDGES) if target == node]
-        kept = sorted(sorted(incoming, key=lambda edge: -strengths[edge].max())[:2])
-        cell.append([(names[strengths[edge].argmax()], EDGES[edge][0]) for edge in kept])
+        kept += sorted(sorted(incoming, key=lambda edge: -strengths[edge].max())[:2])
+    chosen, of_convs = strengths.argmax(1), strengths[:, : len(beta)]
+    for edge in sorted(kept, key=lambda edge: -of_convs[edge].max() / strengths[edge].max())[:min_convs]:
+        chosen[edge] = of_convs[edge].argmax()
+    cell = [[(names[chosen[edge]], EDGES[edge][0]) for edge in kept[2 * node : 2 * node + 2]] for node in range(NODES)]
     convs = [{"pairs": [associations[best] for best in conv], "aggregation": aggregation} for conv in beta.argmax(-1)]
     return Genotype.model_validate({"cell": cell, "convs": convs})
 

@@ -14,6 +14,7 @@ from pointsea.ops.cpu.launch import is_fusable
 from pointsea.ops.graph import Graph, Offsets
 from pointsea.ops.knn import knn
 from pointsea.ops.norm import LINEAR
+from pointsea.spaces.network import TaskNetwork
 from pointsea.spaces.pointseanet.conv import PointSeaConv
 from pointsea.spaces.pointseanet.genotype import EDGES, NODES, Convolution, Genotype, operations
 from pointsea.spaces.pointseanet.heads import CloudHead, PointHead
@@ -83,7 +84,7 @@ class Cell(nn.Module):
         return torch.cat(states[1:], -1)
 
 
-class Network(nn.Module):
+class Network(TaskNetwork):
     def __init__(self, wires: Sequence[Wire], convs: Sequence[Convolution], shape: Shape, task: Task) -> None:
         super().__init__()
         sizes = [3 * shape.width] * 2 + [(NODES + 1) * shape.width] * shape.cells

@@ -2,6 +2,7 @@
 
 import json
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,8 +15,8 @@ from pointsea.records.schema import EpochResult
 from pointsea.spaces.pointseanet.genotype import EDGES, derive, operations
 from pointsea.spaces.pointseanet.network import Mixture, Network
 from pointsea.spaces.pointseanet.settings import SearchSettings
-from pointsea.spaces.space import GenotypeJson, Search
-from pointsea.training.learner import Feed
+from pointsea.spaces.space import GenotypeJson, Work
+from pointsea.training.learner import Feed, Learner
 from pointsea.training.optimiser import Optimiser, WeightOptimiser
 from pointsea.training.problem import Problem
 
@@ -27,19 +28,21 @@ def epsilon_greedy(beta: Tensor, epsilon: float, random: np.random.Generator) ->
     explore = random.random(beta.shape[:-1]) < epsilon
     drawn = np.where(explore, random.integers(beta.shape[-1], size=explore.shape), -1)
     on_device = to_device(drawn, beta.device)
-    return torch.where(on_device < 0, beta.argmax(-1), on_device)
+    is_candidate = beta.gather(-1, on_device.clamp(min=0)[..., None])[..., 0].isfinite()
+    return torch.where((on_device >= 0) & is_candidate, on_device, beta.argmax(-1))
 
 
-class BilevelSearch(Search):
+class BilevelSearch(Learner, Work):
     def __init__(self, settings: SearchSettings, problem: Problem) -> None:
         super().__init__(settings, problem, "search")
         self.settings, device = settings, problem.device
         shapes = {
             "theta": (len(EDGES), len(operations(settings.convs)) + 1),
-            "beta": (settings.convs, len(dag.pairs(settings.levels)), len(settings.associations)),
+            "beta": settings.candidates().shape,
         }
         self.supernet = Network.supernet(settings, problem.task).to(device)
         self.logits = nn.ParameterDict({name: 1e-3 * torch.randn(shape) for name, shape in shapes.items()}).to(device)
+        self.ruled_out = torch.from_numpy(~settings.candidates()).to(device)
         allowed = [dag.ASSOCIATIONS.index(name) for name in settings.associations]
         self.to_all_associations = torch.eye(len(dag.ASSOCIATIONS), device=device)[allowed]
 
@@ -57,11 +60,15 @@ class BilevelSearch(Search):
             "architecture": self.architecture,
         }
 
+    @property
+    def beta(self) -> Tensor:
+        return self.logits["beta"].masked_fill(self.ruled_out, -torch.inf)
+
     def mixture(self, chosen: Tensor | None = None) -> Mixture:
         """Theta relaxed, and beta relaxed too unless each pair's candidate is `chosen`."""
         wires = self.logits["theta"].softmax(-1)[:, :-1].flatten().unbind()
         if chosen is None:
-            return Mixture(wires, (self.logits["beta"].softmax(-1) @ self.to_all_associations).unbind())
+            return Mixture(wires, (self.beta.softmax(-1) @ self.to_all_associations).unbind())
         if not chosen.is_cpu:  # one-hot weights: a GPU then needs one kernel for all draws, and is never waited for
             return Mixture(wires, self.to_all_associations[chosen].unbind())
         names = self.settings.associations
@@ -72,7 +79,7 @@ class BilevelSearch(Search):
             self.supernet.train()
         chosen = None
         if self.settings.epsilon_greedy:
-            chosen = epsilon_greedy(self.logits["beta"], self.settings.epsilon, self.random("epsilon", epoch, step))
+            chosen = epsilon_greedy(self.beta, self.settings.epsilon, self.random("epsilon", epoch, step))
         with torch.no_grad():
             fixed = self.mixture(chosen)
         loss = self.weight_feed.backward(partial(self.supernet, mixture=fixed), epoch, step)
@@ -86,7 +93,7 @@ class BilevelSearch(Search):
         return loss
 
     def probabilities(self) -> tuple[NDArray[np.floating], NDArray[np.floating]]:
-        theta, beta = (self.logits[name].double().softmax(-1).numpy(force=True) for name in ("theta", "beta"))
+        theta, beta = (own.double().softmax(-1).numpy(force=True) for own in (self.logits["theta"], self.beta))
         return theta, beta
 
     def supernet_score(self, mixture: Mixture) -> float:
@@ -108,12 +115,15 @@ class BilevelSearch(Search):
     @torch.no_grad()
     def validate(self) -> EpochResult:
         theta, beta = self.probabilities()
-        relaxed, discrete = (
-            self.supernet_score(self.mixture(chosen)) for chosen in (None, self.logits["beta"].argmax(-1))
-        )
+        relaxed, discrete = (self.supernet_score(self.mixture(chosen)) for chosen in (None, self.beta.argmax(-1)))
         architecture = {"theta": theta.round(5).tolist(), "beta": beta.round(5).tolist()}
         return EpochResult(val_score=relaxed, discrete_score=discrete, architecture=json.dumps(architecture))
 
+    def outcome(self) -> dict[str, Any]:
+        return {"genotype": self.genotype()}
+
     def genotype(self) -> GenotypeJson:
-        found = derive(*self.probabilities(), self.settings.associations, self.settings.aggregation)
+        found = derive(
+            *self.probabilities(), self.settings.associations, self.settings.aggregation, self.settings.min_convs
+        )
         return found.model_dump(mode="json")

@@ -3,14 +3,12 @@
 from typing import Any
 
 import numpy as np
-from torch import nn
 
-from pointsea.ops import dag
 from pointsea.spaces.pointseanet.genotype import EDGES, NAMED, Genotype, derive, operations
 from pointsea.spaces.pointseanet.network import Network
 from pointsea.spaces.pointseanet.search import BilevelSearch
 from pointsea.spaces.pointseanet.settings import PRESETS, TASK_PRESETS, PointSeaNetSettings
-from pointsea.spaces.space import GenotypeJson, Search, Space
+from pointsea.spaces.space import Finished, GenotypeJson, Space
 from pointsea.tasks.task import Task
 from pointsea.training.problem import Problem
 
@@ -23,16 +21,16 @@ class PointSeaNet(Space[PointSeaNetSettings]):
     def read_genotype(self, parsed: Any) -> GenotypeJson:
         return Genotype.model_validate(parsed).model_dump(mode="json")
 
-    def random_genotype(self, settings: PointSeaNetSettings, seed: int) -> GenotypeJson:
-        search, random = settings.search, np.random.default_rng(seed)
+    def random_genotype(self, settings: PointSeaNetSettings, problem: Problem) -> GenotypeJson:
+        search, random = settings.search, np.random.default_rng(problem.seed)
         theta = random.random((len(EDGES), len(operations(search.convs)) + 1))
-        beta = random.random((search.convs, len(dag.pairs(search.levels)), len(search.associations)))
-        return derive(theta, beta, search.associations, search.aggregation).model_dump(mode="json")
+        beta = random.random(search.candidates().shape) * search.candidates()
+        return derive(theta, beta, search.associations, search.aggregation, search.min_convs).model_dump(mode="json")
 
-    def search(self, settings: PointSeaNetSettings, problem: Problem) -> Search:
+    def search(self, settings: PointSeaNetSettings, problem: Problem, finished: Finished) -> BilevelSearch:
         return BilevelSearch(settings.search, problem)
 
-    def network(self, genotype: GenotypeJson, settings: PointSeaNetSettings, task: Task) -> nn.Module:
+    def network(self, genotype: GenotypeJson, settings: PointSeaNetSettings, task: Task) -> Network:
         return Network.of(Genotype.model_validate(genotype), settings.retrain, task)
 
 

@@ -1,0 +1,63 @@
+"""What searches in rounds found on the way: each trained candidate, and how well each predictor foresaw them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic_core import to_json
+
+from pointsea.analysis.merge import Merged, Observation
+from pointsea.analysis.schema import frame
+from pointsea.analysis.stats import forecast_quality
+from pointsea.records.schema import Run
+
+
+def _pieces(merged: Merged) -> Iterator[tuple[dict[str, Any], Observation, Run]]:
+    """Each once, however many trials or folders share it."""
+    met = set()
+    for seen in merged.observations:
+        searched_on = seen.trial.config.settings["search.dataset"] or seen.trial.plan.dataset
+        about = {"sweep": seen.sweep, "dataset": merged.dataset(merged.sweeps[seen.sweep], searched_on)}
+        for planned in seen.trial.plan.rounds:
+            for piece in planned.piece_ids:
+                if piece not in met and (run := seen.trial.pieces.get(piece)):
+                    met.add(piece)
+                    yield about | {"round": planned.name, "piece": piece}, seen, run
+
+
+def candidates(merged: Merged) -> pd.DataFrame:
+    rows = []
+    for about, seen, run in _pieces(merged):
+        row = about | {"state": run.state, "reason": run.error, "seconds": run.seconds}
+        if run.result:
+            row |= {"genotype": to_json(run.genotype).decode(), **run.result.model_dump(exclude={"scores"})}
+            row["val_score"] = run.result.scores["val"].metrics[next(iter(seen.metrics))]
+        rows.append(row)
+    return frame("candidates", rows)
+
+
+def predictors(merged: Merged) -> pd.DataFrame:
+    rows = []
+    for about, _, run in _pieces(merged):
+        if run.forecast:
+            actual, predicted = np.array(run.forecast.actual), np.array(run.forecast.predicted)
+            row = about | {"predictor": run.forecast.predictor, "n": len(actual), "variance": float(actual.var())}
+            for name, (value, low, high) in forecast_quality(actual, predicted).items():
+                row |= {name: value, f"{name}_ci_low": low, f"{name}_ci_high": high}
+            rows.append(row)
+    return frame("predictors", rows)
+
+
+def predictor_lines(table: pd.DataFrame) -> list[dict[str, str]]:
+    """For reading."""
+
+    def estimate(row: Any, name: str, digits: int) -> str:
+        value, low, high = (f"{row[key]:.{digits}f}" for key in (name, f"{name}_ci_low", f"{name}_ci_high"))
+        return "undefined" if pd.isna(row[name]) else f"{value} [{low}, {high}]"
+
+    return [
+        {"Sweep": row["sweep"], "Dataset": row["dataset"], "Predictor": row["predictor"], "Samples": str(row["n"])}
+        | {"MSE": estimate(row, "mse", 4), "Variance": f"{row['variance']:.4f}", "Kendall τ": estimate(row, "tau", 2)}
+        for row in table.to_dict("records")
+    ]

@@ -1,0 +1,158 @@
+"""Reading, preparing, predicting, embedding and exporting, on small and large generated inputs.
+
+    python -m benchmarks.files [readers] [folders] [scene] [onnx] [steps]
+
+Models are the `cpu` presets' size, trained for one short epoch.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import laspy
+import numpy as np
+import pandas as pd
+import torch
+import trimesh
+from pypcd4 import Encoding, PointCloud
+
+import pointsea
+from pointsea.clock import median_seconds
+from pointsea.data.files.cloud import COLOURS, Cloud
+from pointsea.data.files.write import cloud_bytes
+from pointsea.data.sources.furniture import furnish_room
+
+CPU = torch.device("cpu")
+PEAK = """
+import atexit, sys
+from pointsea.cli.main import main
+atexit.register(lambda: print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0], file=sys.stderr))
+main()
+"""
+
+
+def command(*arguments):
+    """Seconds and peak MiB, from the start of the process."""
+    started = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, "-c", PEAK, *map(str, arguments)], check=True, capture_output=True, text=True
+    )
+    return f"{time.perf_counter() - started:.1f} s, {int(done.stderr.split()[-1]) / 1024:,.0f} MiB"
+
+
+def model_for(dataset, scratch):
+    short = {"retrain.epochs": 1, "retrain.subset": 0.1, "retrain.votes": 1}
+    pointsea.train(dataset, scratch / dataset, genotype="fixed", overrides=short, quiet=True)
+    return scratch / dataset
+
+
+def readers(scratch):
+    print("| File | Points | read_cloud | Peer | Its time | Speed-up |\n" + "|---" * 6 + "|")
+    for count in (2000, 1_000_000):
+        table = pd.DataFrame(np.random.default_rng(0).random((count, 3)).round(6) * 100, columns=list("xyz"))
+        cloud, mesh = Cloud(table.to_numpy(), {}), trimesh.creation.icosphere(4 if count < 10**4 else 7)
+        pcd = PointCloud.from_xyz_points(cloud.xyz)
+        cases = {
+            "plain.xyz": (lambda file, t=table: np.savetxt(file, t, "%.6f"), np.loadtxt),
+            "aligned.txt": (lambda file, t=table: np.savetxt(file, t, "%12.6f", newline="\r\n"), np.loadtxt),
+            "header.csv": (lambda file, t=table: t.to_csv(file, index=False), pd.read_csv),
+            "binary.ply": (lambda file, c=cloud: file.write_bytes(cloud_bytes(c, "ply")), trimesh.load),
+            "text.ply": (lambda file, c=cloud: trimesh.PointCloud(c.xyz).export(file, encoding="ascii"), trimesh.load),
+            "a.laz": (lambda file, c=cloud: file.write_bytes(cloud_bytes(c, "laz")), lambda file: laspy.read(file).xyz),
+            "text.pcd": (lambda file, p=pcd: p.save(file, Encoding.ASCII), PointCloud.from_path),
+            **{f"mesh.{kind}": (mesh.export, trimesh.load) for kind in ("off", "obj", "stl")},
+        }
+        for name, (write, peer) in cases.items():
+            write(file := scratch / name)
+            ours, theirs = (median_seconds(lambda r=read, f=file: r(f), 3, CPU) for read in (pointsea.read_cloud, peer))
+            points, library = (
+                len(pointsea.read_cloud(file).xyz),
+                "laspy" if ".laz" in name else peer.__module__.split(".")[0],
+            )
+            times = f"{1e3 * ours:.1f} ms | {library} | {1e3 * theirs:.1f} ms | {theirs / ours:.1f}x"
+            print(f"| {name} | {points:,} | {times} |", flush=True)
+    print("data inspect, a million points:", command("data", "inspect", scratch / "plain.xyz"))
+
+
+def folders(scratch):
+    model, random = model_for("shapes", scratch), np.random.default_rng(0)
+    for count in (10, 1000):
+        for number in range(count):
+            (folder := scratch / str(count) / f"kind{number % 5}").mkdir(parents=True, exist_ok=True)
+            np.savetxt(folder / f"{number}.xyz", random.normal(size=(2048, 3)), "%.6f")
+        folder, loaded = scratch / str(count), pointsea.load_model(model)
+        print(f"{count} files of 2,048 points: preparing", command("data", "inspect", folder))
+        print(
+            "  predict",
+            command("predict", model, folder),
+            "| embed",
+            command("embed", model, folder, "--out", scratch / "a.npz"),
+        )
+        print(
+            f"  in Python {median_seconds(lambda m=loaded, f=folder: pointsea.predict(m, f), 1, CPU):.2f} s", flush=True
+        )
+
+
+def scene(scratch):
+    """Furnished rooms side by side."""
+    model, random = model_for("rooms", scratch), np.random.RandomState(0)
+    for rooms in (1, 50):
+        rows = np.concatenate(
+            [
+                own + np.array([n % 7 * 6, n // 7 * 5, 0, 0, 0, 0])
+                for n in range(rooms)
+                for own in furnish_room(random, 100_000).values()
+            ]
+        )
+        fields = dict(zip(COLOURS, rows[:, 3:].T, strict=True))
+        (scratch / "scene.las").write_bytes(cloud_bytes(Cloud(rows[:, :3], fields), "las"))
+        print(
+            f"predict, {len(rows):,} points, LAS to LAS:",
+            command("predict", model, scratch / "scene.las", "--out", scratch / "out"),
+            flush=True,
+        )
+
+
+def onnx(scratch):
+    import onnxruntime
+
+    folder = model_for("shapes", scratch)
+    print("onnx:", command("onnx", folder, "--out", scratch / "a.onnx"))
+    model, session = pointsea.load_model(folder), onnxruntime.InferenceSession(scratch / "a.onnx")
+    for shape in ((1, 128, 3), (32, 128, 3), (4, 2048, 3)):
+        clouds = torch.randn(shape)
+        theirs = median_seconds(lambda x=clouds: session.run(None, {"clouds": x.numpy()}), 9, CPU)
+        ours = median_seconds(torch.inference_mode()(lambda x=clouds: model(x)), 9, CPU)
+        print(f"  {shape}: ONNX Runtime {1e3 * theirs:.1f} ms, pointsea {1e3 * ours:.1f} ms", flush=True)
+
+
+def steps(_):
+    for task in ("retrieval", "parts", "scenes", "normals"):
+        timings = {
+            job: pointsea.bench(job, batch=8, overrides={"preset": "cpu", "task": task})
+            for job in ("search", "retrain", "infer")
+        }
+        print(
+            f"{task}, batch 8:",
+            ", ".join(f"{job} {1e3 * own['seconds']:.0f} ms" for job, own in timings.items()),
+            flush=True,
+        )
+
+
+def main():
+    parts = {part.__name__: part for part in (readers, folders, scene, onnx, steps)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["POINTSEA_CACHE"] = f"{scratch}/cache"
+        for name in arguments.parts:
+            parts[name](Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,85 @@
+"""The backbone of seven stages, the decoder of four, and the head."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pointsea.data.batch import Batch
+from pointsea.errors import InputError
+from pointsea.ops.cpu.launch import is_fusable, pad_to_lanes
+from pointsea.ops.graph import for_each_point
+from pointsea.spaces.network import TaskNetwork
+from pointsea.spaces.pids.genotype import ENCODER, LEVELS, SKIPS, STAGES, Genotype, scaled_width
+from pointsea.spaces.pids.geometry import LEVEL_COUNT, Pyramid, cell_means, first_cell, measure
+from pointsea.spaces.pids.operator import PointOperator, Stem
+from pointsea.spaces.pids.settings import Shape
+from pointsea.tasks.task import Task
+
+_FIRST_CAP = 32  # until `calibrate`
+
+
+def stage_count(task: Task) -> int:
+    return STAGES if task.framing.per_point else ENCODER
+
+
+def stem_width(shape: Shape) -> int:
+    return max(1, int(shape.multiplier * shape.stem))
+
+
+class Network(TaskNetwork):
+    cell: Tensor
+    caps: Tensor
+
+    def __init__(self, genotype: Genotype, shape: Shape, task: Task) -> None:
+        super().__init__()
+        if len(genotype.stages) < stage_count(task):
+            raise InputError("this genotype has no decoder, which a task with an output for each point needs")
+        self.shape, self.task = shape, task
+        self.categories, up, width = task.categories, task.about.up_column, stem_width(shape)
+        self.register_buffer("cell", torch.tensor(first_cell(shape, task, shape.points), dtype=torch.float64))
+        self.register_buffer("caps", torch.full((LEVEL_COUNT,), _FIRST_CAP))
+        self.stem = Stem(task.channels - 2, width, shape, up)  # a constant 1 stands in for x, y and z
+        self.stages, self.widths = nn.ModuleList(), list[int]()
+        for number, stage in enumerate(genotype.stages[: stage_count(task)]):
+            width += self.widths[SKIPS[number]] if number in SKIPS else 0
+            self.widths.append(own := int(scaled_width(stage.width, shape.multiplier)))
+            inputs, width = [width] + [own] * (stage.depth - 1), own
+            self.stages.append(
+                nn.ModuleList(
+                    PointOperator(c, own, stage.kernel, stage.expansion, stage.order, shape, up) for c in inputs
+                )
+            )
+        self.hidden, self.dropout = nn.Linear(width + self.categories, shape.embedding), nn.Dropout(shape.dropout)
+        self.output = task.output(shape.embedding)
+        for layer, variance in ((self.hidden, 1 / shape.embedding), (self.output, 1e-4)):
+            nn.init.normal_(layer.weight, std=variance**0.5)
+            nn.init.zeros_(layer.bias)
+
+    def calibrate(self, clouds: Batch) -> None:
+        cell, caps = measure(clouds, self.shape, self.task)
+        self.cell.fill_(cell)
+        self.caps.copy_(torch.tensor(caps))
+
+    def forward(self, batch: Batch) -> Tensor:
+        pyramid = Pyramid(batch.points[:, :3], batch.offsets, self.cell.item(), self.caps.tolist(), self.training)
+        x = F.pad(cell_means(batch.points[:, 3:], pyramid.first_cells), (1, 0), value=1)
+        x, level, outputs = self.stem(x, pyramid.around(0, 0)), 0, list[Tensor]()
+        for number, stage in enumerate(self.stages):
+            assert isinstance(stage, nn.ModuleList)
+            if number in SKIPS:
+                level -= 1
+                x = torch.cat([outputs[-1].index_select(0, pyramid.nearest_above(level)), outputs[SKIPS[number]]], 1)
+                x = pad_to_lanes(x) if is_fusable(x) else x
+            for operator in stage:
+                x, level = (
+                    operator(x, pyramid.around(level, LEVELS[number]), self.shape.drop_connect * self.progress),
+                    LEVELS[number],
+                )
+            outputs.append(x[:, : self.widths[number]])
+        if len(outputs) == ENCODER:
+            return self.output(self.dropout(self.hidden(pyramid.mean(outputs[-1], level)).relu()), batch)
+        x = outputs[-1].index_select(0, pyramid.first_cells.numbers)
+        if self.categories:
+            kinds = for_each_point(F.one_hot(batch.labels, self.categories).to(x.dtype), batch.offsets)
+            x = torch.cat([x, kinds.expand(len(x), -1)], 1)
+        return self.output(self.dropout(self.hidden(x).relu()), batch)
