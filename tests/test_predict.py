@@ -161,3 +161,20 @@ def test_onnx_runtime_gives_pytorchs_outputs_at_any_size(trained, tmp_path, task
         np.testing.assert_allclose(found, model(**inputs).detach(), rtol=1e-3, atol=1e-3)
     assert json.loads(session.get_modelmeta().custom_metadata_map["pointsea"])["outputs"] == model.classes
     assert str(ROOT).encode() not in (tmp_path / "a.onnx").read_bytes()
+
+
+def test_a_new_folder_with_fewer_classes_is_scored_whole(trained, tmp_path):
+    shutil.rmtree(write_classes(tmp_path / "shapes") / "ball")
+    result = pointsea.evaluate(trained("classification"), data=tmp_path / "shapes", split="all")
+    assert (result["samples"], result["scores"]["accuracy"] >= 0.9) == (10, True)
+    (write_scenes(tmp_path / "roofs", "ply") / "dataset.yaml").write_text("ignore: [2]")
+    assert pointsea.evaluate(trained("scenes"), data=tmp_path / "roofs", split="all")["scores"]["accuracy"] > 0.95
+
+
+def test_named_columns_serve_for_files_without_their_labels(tmp_path):
+    folder = write_scenes(tmp_path / "own", "last column")
+    (folder / "dataset.yaml").write_text("columns: [x, y, z, a, b, c, Kind]\nlabels: Kind")
+    pointsea.train("own", tmp_path / "out", genotype="fixed", data=folder, overrides=TINY, quiet=True)
+    np.savetxt(tmp_path / "new.txt", np.loadtxt(folder / "scan0.csv", delimiter=",")[:, :6], "%.4f")
+    model = pointsea.load_model(tmp_path / "out")
+    assert np.array_equal(*(model.predict(file)["confidence"] for file in (tmp_path / "new.txt", folder / "scan0.csv")))

@@ -93,19 +93,20 @@ def test_files_as_people_save_them(tmp_path, content):
         ("datasets: [modelnet1]", "did you mean 'modelnet10'"),
         ("datasets: [modelnet10]", "needs --data modelnet10=FOLDER"),
         ("{datasets: [modelnet10], data: {modelnet10: nowhere}}", "nowhere does not exist"),
-        ("{datasets: [modelnet10], data: {modelnet10: .}}", "holds no dataset"),
+        ("{datasets: [modelnet10], data: {modelnet10: .}}", "holds no ModelNet"),
         ("settings: {retrain.k: 200}", r"k \(200\) is above the number of points \(128\)"),
         ("space: {retrain.k: {low: 4, high: 200}}", "above the number of points"),
         ("space: {retrain.k: [4, 20], retrain.points: [64, 16]}", r"k \(20\) is above the number of points \(16\)"),
         ("ablate: {search.levels: [2, 4]}", "search.levels.*less than or equal to 3, not 4"),
-        ("settings: {retrain.points: 5000}", "have at most 1024"),
+        ("{settings: {method: pids, genotype: dgcnn}}", "belongs to the method pointseanet"),
+        ("methods: {pids: 3}", "pids must hold settings"),
         ("settings: {search.epsilon: 1.5}", "search.epsilon.*not 1.5"),
         ("settings: {retrain.lr: .nan}", "finite"),
         ("settings: {retrain.epochs: true}", "expected int"),
         ("settings: {search.associations: [e1, e7]}", "not 'e7'"),
         ("settings: {genotype: dgcn}", "did you mean 'dgcnn'"),
         ("settings: {genotype: spec.yaml}", "is not a genotype"),
-        ("settings: {task: parts}", "unknown task"),
+        ("settings: {task: party}", "unknown task"),
         ("settings: {retrain.k: 8, retrain: {k: 9}}", "given twice"),
         ("space: {search.epsilon: {low: 1, high: 0}}", "must be below"),
         ("space: {retrain.lr: {low: 0, high: 1, log: true}}", "start above 0"),
@@ -203,3 +204,8 @@ def test_an_ablation_runs_its_base_once(clouds):
         ("model", "deep", 1),
     ]
     assert manifest.samples == 3
+
+
+def test_clouds_smaller_than_points_are_used_whole_and_the_user_is_told(caplog):
+    plan({"settings": {"retrain.points": 5000}}, None, None)
+    assert "retrain.points is 5000, but the clouds of shapes have at most 1024" in caplog.text

@@ -85,7 +85,10 @@ def test_changing_every_test_label_changes_only_test_scores(tmp_path):
     )
     first, second = findings(honest.store.location), findings(shifted.store.location)
     tests = [
-        [(own["scores"].pop("test"), own["scores"].pop("test_voted")) for own in found.values()]
+        [
+            [own["scores"].pop(split) for split in list(own["scores"]) if split.startswith("test")]
+            for own in found.values()
+        ]
         for found in (first, second)
     ]
     assert first == second  # Optuna's proposals, genotypes, every epoch and every weight
@@ -173,7 +176,7 @@ def test_search_then_train_then_evaluate(clouds, tmp_path):
             row["test_score_voted"],
         )
     model, dataset = pointsea.load_model(trained.best_model), load_dataset("clouds", clouds)
-    batch = dataset.batch(dataset.splits["test"], 16, CPU)
+    batch = dataset.take(dataset.splits["test"], [np.arange(16)] * 12)
     assert (model(batch.points.view(12, 16, 3)).argmax(-1) == batch.labels).double().mean() == row["test_score"]
     with pytest.raises(InputError, match="other classes"):
         pointsea.evaluate(trained.best_model, dataset="shapes")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from pointsea.api.sweeps import Overrides, finish, plan
 
@@ -61,7 +61,7 @@ def evaluate(
     *,
     dataset: str | None = None,
     data: Location | None = None,
-    split: Split | None = None,
+    split: Split | Literal["all"] | None = None,
     votes: int | None = None,
     device: str = "auto",
     threads: int | None = None,

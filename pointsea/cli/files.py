@@ -39,7 +39,7 @@ def evaluate(
     model: opt.ModelPath,
     dataset: Annotated[str | None, Option(help="Default: the one it was trained on.")] = None,
     data: Annotated[str | None, Option(metavar="PATH", help="The dataset's folder.")] = None,
-    split: Annotated[Literal["train", "val", "test"] | None, Option(help="Default: test, or else val.")] = None,
+    split: Annotated[Literal["train", "val", "test", "all"] | None, Option(help="Default: test, or else val.")] = None,
     votes: Annotated[int | None, Option(help="Default: the model's retrain.votes.")] = None,
     device: opt.Device = "auto",
     threads: opt.Threads = None,

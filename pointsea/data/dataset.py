@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -28,6 +29,7 @@ class Dataset:
     synthetic: bool = False
     folds: tuple[str, int] | None = None
     notes: Sequence[str] = ()
+    renumbered: Ids | None = None  # what each stored point label stands for, with UNLABELLED last
 
     @cached_property
     def sizes(self) -> Ids:
@@ -42,7 +44,10 @@ class Dataset:
 
     def point_labels(self, sample: int) -> Ids:
         assert self.targets is not None
-        return np.asarray(self.targets[self.offsets[sample] : self.offsets[sample + 1]], np.int64)
+        return self._labels(self.targets[self.offsets[sample] : self.offsets[sample + 1]])
+
+    def _labels(self, stored: NDArray[Any]) -> Ids:
+        return np.asarray(stored, np.int64) if self.renumbered is None else self.renumbered[stored]
 
     @cached_property
     def _inputs(self) -> tuple[list[int], NDArray[np.float32], NDArray[np.float32]]:
@@ -56,7 +61,8 @@ class Dataset:
         stored, (columns, means, deviations) = np.asarray(self.points).take(index, axis=0), self._inputs
         inputs, targets, normals = self.about.inputs or [], None, None
         if self.targets is not None:
-            targets = torch.from_numpy(np.asarray(self.targets).take(index, axis=0))
+            own = np.asarray(self.targets).take(index, axis=0)
+            targets = torch.from_numpy(own if own.dtype.kind == "f" else self._labels(own))
         if self.has_normals:
             normals = torch.from_numpy(stored.take([self.channels[name] for name in NORMALS], axis=1))
         points = stored.take(columns, axis=1)
@@ -64,7 +70,7 @@ class Dataset:
             torch.from_numpy((points - means) / deviations if self.about.spreads else points),
             offsets_of(rows),
             torch.from_numpy(self.labels[samples]),
-            targets if targets is None or targets.is_floating_point() else targets.long(),
+            targets,
             normals,
             3 + inputs.index(NORMALS[0]) if set(NORMALS) <= set(inputs) else None,
         )

@@ -145,7 +145,7 @@ def pack(samples: Iterable[Sample], about: About, notes: list[str], out: Path) -
         f"channel {name} is left out: {own.file or own.name} has none" for name, own in sorted(lacking.items())
     ]
     channels = {name: column for column, name in enumerate(_channels(first), start=3) if name not in lacking}
-    meaning = about.model_dump(exclude_defaults=True, exclude={"classes", "task"}) | (
+    meaning = about.model_dump(exclude_defaults=True, exclude={"classes", "task", "frame"}) | (
         {"channels": channels} if channels else {}
     )
     digest.update(json.dumps(index | meaning).encode())

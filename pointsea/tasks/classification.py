@@ -19,6 +19,7 @@ from pointsea.tasks.task import Counts, Output, Task
 class Classification(Task):
     metrics: ClassVar[dict[str, Direction]] = {"accuracy": "max", "class_accuracy": "max"}
     framing = Prefixes
+    knows: ClassVar[tuple[str, ...]] = ("classes",)
 
     @classmethod
     def lacks(cls, dataset: Dataset) -> str | None:

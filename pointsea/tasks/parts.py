@@ -40,6 +40,7 @@ class _OwnParts(Output):
 class Parts(Segmentation):
     metrics: ClassVar[dict[str, Direction]] = {"instance_miou": "max", "class_miou": "max"}
     framing = Subsets
+    knows = ("classes", "point_classes")
 
     @property
     def categories(self) -> int:

@@ -42,6 +42,7 @@ def average_precisions(vectors: NDArray[np.floating], labels: NDArray[np.int64])
 
 class Retrieval(Classification):
     metrics: ClassVar[dict[str, Direction]] = {"map": "max"}
+    knows = ()  # it can rank shapes of classes that it never saw
 
     def output(self, hidden: int) -> Output:
         return _Features(hidden, len(self.about.classes))

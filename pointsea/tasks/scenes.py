@@ -16,6 +16,7 @@ from pointsea.tasks.task import Counts, Output
 class Scenes(Segmentation):
     metrics: ClassVar[dict[str, Direction]] = {"miou": "max", "accuracy": "max", "class_accuracy": "max"}
     framing = Tiles
+    knows = ("point_classes",)
 
     def output(self, hidden: int) -> Output:
         return Output(hidden, len(self.about.point_classes))

@@ -27,6 +27,7 @@ class Output(nn.Linear):
 class Task(ABC):
     metrics: ClassVar[dict[str, Direction]]  # the first is the task's score: the one that is optimised
     framing: ClassVar[type[Framing]]  # which also says whether outputs have a row a point, or a row a cloud
+    knows: ClassVar[tuple[str, ...]] = ()  # of `classes` and `point_classes`: those that a model is tied to
     hidden_channels: ClassVar[tuple[str, ...]] = ()  # those that would give the answer away
 
     def __init__(self, about: About) -> None:

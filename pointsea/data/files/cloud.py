@@ -85,6 +85,8 @@ def describe_cloud(cloud: Cloud) -> dict[str, Any]:
 def name_columns(columns: list[Column], given: Iterable[str] = ()) -> list[tuple[str, Column]]:
     """For a table without a header: x, y and z, then `given` names or, by their values, normals and colours."""
     names = list(given)
+    if len(names) == len(columns) + 1 and "label" in names:  # a file to predict has none yet
+        names.remove("label")
     if names and len(names) != len(columns):
         raise ValueError(f"it has {len(columns)} columns, not the {len(names)} of {', '.join(names)}")
     if len(columns) < 3:

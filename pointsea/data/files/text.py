@@ -17,7 +17,8 @@ from pointsea.data.files.cloud import XYZ, Cloud, Column, check_count, field_nam
 
 _SNIFFED_LINES = 200
 _NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
-_COMMENT = re.compile(r"\s*(#|//|%)")
+_MARK = r"(#(?!N/A|[A-Z/0]{3,}[!?]|#+[,;\t])|//)"  # of a comment, but not a spreadsheet's #N/A or #DIV/0!
+_COMMENT = re.compile(rf"\s*({_MARK}|%)")
 _ID = re.compile(r"(point_?)?(id|index|no|nr|number|name)|")
 
 
@@ -27,10 +28,7 @@ class _Dialect(NamedTuple):
 
     def split(self, line: str) -> list[str]:
         line = " ".join(line.split()) if self.delimiter == " " else line
-        cells = [cell.strip() for cell in next(csv.reader([line], delimiter=self.delimiter, skipinitialspace=True), [])]
-        while cells and not cells[-1]:
-            cells.pop()
-        return cells
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=self.delimiter, skipinitialspace=True), [])]
 
 
 def plain_lines(content: bytes) -> bytes:
@@ -50,7 +48,7 @@ def _lines(content: bytes) -> Iterator[tuple[int, int, str]]:
 
 
 def _without_comment(line: str) -> str:
-    return "" if _COMMENT.match(line) else re.sub(r"(^|\s)(#|//).*", "", line)
+    return "" if _COMMENT.match(line) else re.sub(rf"\s{_MARK}.*", "", line)
 
 
 def _dialect(line: str, fewest: int) -> _Dialect:
@@ -65,16 +63,15 @@ def _dialect(line: str, fewest: int) -> _Dialect:
 
 def _tidy(body: bytes, delimiter: str) -> bytes:
     """Without comments, empty rows and padding."""
-    body = re.sub(rb"(?m)^[ \t]*%.*|(?<![^\s])(#|//).*", b"", body) if re.search(rb"[#/%]", body) else body
+    if any(mark in body for mark in (b"#", b"//", b"%")):
+        body = re.sub(rb"(?m)^[ \t]*%.*|(?<![^\s])" + _MARK.encode() + rb".*", b"", body)
     if delimiter == " ":
         body = body.replace(b"\t", b" ")
-    for padded, plain in ((b"  ", b" "), (b"\n ", b"\n"), (b', "', b',"')):
-        while padded in body:
-            body = body.replace(padded, plain)
-    body += b"\n"
-    while endings := [end for end in {b" \n", b"\t\n", delimiter.encode() + b"\n"} if end in body]:
-        body = body.replace(endings[0], b"\n")
-    return body.lstrip(b" ")
+    body = b"\n" + body + b"\n"
+    for padded, plain in ((b"  ", b" "), (b"\n ", b"\n"), (b" \n", b"\n"), (b', "', b',"')):
+        while len(shorter := body.replace(padded, plain)) < len(body):
+            body = shorter
+    return body if delimiter == " " else re.sub(rb'\n[,;\t "]+(?=\n)', b"\n", body)
 
 
 def _parse(body: bytes, dialect: _Dialect, decimal: str) -> list[Column]:
@@ -120,6 +117,7 @@ def read_table(content: bytes, fewest: int = 3) -> tuple[list[list[str]], list[C
     decimal = "," if any("," in cell and _NUMBER.fullmatch(cell) for cell in cells) else "."
     above = [dialect.split(_COMMENT.sub("", line, 1) if _COMMENT.match(line) else line) for *_, line, _ in head[:first]]
     for (number, _, line, _), own in zip(head, above, strict=False):
+        own = list(filter(None, own))
         if len(own) > 1 and 2 * sum(map(bool, map(_NUMBER.fullmatch, own))) > len(own) and not _COMMENT.match(line):
             raise ValueError(f"line {number} {_fault(line, dialect, decimal) or 'is unlike the other rows'}")
 
@@ -147,19 +145,26 @@ def read_text(content: bytes, columns: Sequence[str] = (), counted: bool = False
         )
         check_count(sum(counts))
     above, values = read_table(content)
-    for count in [sum(counts)] if counts else [int(row[0]) for row in above[-1:] if len(row) == 1 and row[0].isdigit()]:
+    for count in (
+        [sum(counts)]
+        if counts
+        else [int(row[0]) for row in above[-1:] if row and not any(row[1:]) and row[0].isdigit()]
+    ):
         check_count(count, len(values[0]))
     if counts and not columns:
         columns = {4: (*XYZ, "intensity"), 7: (*XYZ, "intensity", "red", "green", "blue")}.get(len(values), ())
 
+    is_empty = [own.dtype.kind == "U" and not own.any() for own in values]
+    filled = [own for own, empty in zip(values, is_empty, strict=True) if not empty]
     for row in reversed(above):
         if set(map(field_name, row)) >= set(XYZ):
             names = [cell for cell in row if not re.fullmatch(r"[(\[].*[)\]]", cell)]  # `x (m)`, split at its space
-            if len(names) == len(values):
-                return Cloud.from_columns(zip(names, values, strict=True))
+            if not any(names[len(values) :]) and all(is_empty[len(names) :]):
+                named = zip(names, values, is_empty, strict=False)
+                return Cloud.from_columns((name, own) for name, own, empty in named if not empty)
             if field_name(row[0]) == "x" and not columns:
                 raise ValueError(f"its header names {len(names)} columns, but its rows have {len(values)}")
     header = next((row for row in above[-1:] if len(row) == len(values) > 3 and not columns), None)
     if header and _ID.fullmatch(field_name(header[0])):
         raise ValueError(f"its header ({', '.join(header)}) does not say which columns are x, y and z")
-    return Cloud.from_columns(name_columns(values, columns))
+    return Cloud.from_columns(name_columns(filled, columns))

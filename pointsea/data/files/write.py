@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pointsea.data.files.cloud import COLOURS, XYZ, Cloud, Column
+from pointsea.data.files.cloud import COLOURS, XYZ, Cloud, Column, field_name
 from pointsea.spreadsheet import csv_text
 
 FORMATS = ("ply", "las", "laz", "parquet")
@@ -56,12 +56,15 @@ def _las(cloud: Cloud, compress: bool, original: bytes | None) -> bytes:
     fields = _numbers(cloud, np.uint16)
     if original:  # its header, with the coordinate system, and its records stay as they are
         las = open_las(original)
-        fields = {
-            name: values
-            for name, values in fields.items()
-            if name not in set(las.point_format.standard_dimension_names)
-        }
-        las.remove_extra_dims([name for name in las.point_format.extra_dimension_names if name in fields])
+        for name in list(las.point_format.dimension_names):
+            own = fields.pop(field_name(name), None)
+            if (
+                own is not None
+                and name in las.point_format.extra_dimension_names
+                and not np.array_equal(own, las[name], equal_nan=True)
+            ):
+                fields[field_name(name)] = own
+                las.remove_extra_dims([name])
     else:
         header = laspy.LasHeader(version="1.4", point_format=7 if fields.keys() >= set(COLOURS) else 6)
         header.offsets = cloud.xyz.min(0)
@@ -80,7 +83,7 @@ def _las(cloud: Cloud, compress: bool, original: bytes | None) -> bytes:
     )
     for name, values in fields.items():
         las[name[:32]] = values
-    labels, room = fields.get("label"), las.point_format.dimension_by_name("classification").max
+    labels, room = cloud.fields.get("label"), las.point_format.dimension_by_name("classification").max
     if labels is not None and np.max(las.classification) <= 1 and 0 <= labels.min() <= labels.max() <= room:
         las.classification = labels  # 0 and 1 mean unclassified, so nothing is lost
     stream = io.BytesIO()

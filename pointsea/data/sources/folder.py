@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -84,6 +86,25 @@ def _channels(cloud: Cloud, label_field: str | None, options: Options) -> tuple[
     return tuple(name for name in numbers if not _BOOKKEEPING.search(name))
 
 
+class _First(NamedTuple):
+    """Of a folder's first file, which speaks for all."""
+
+    label_field: str | None
+    is_labelled: bool
+    points: int
+    mesh_channels: list[str] | None
+
+
+@lru_cache(maxsize=1)  # it is asked several times, and the file may be large
+def _look_at(entry: Entry, options_json: str, _changed: int) -> _First:
+    options = Options.model_validate_json(options_json)
+    cloud = read_cloud(entry.file, options.columns)
+    field = _label_field(cloud, entry, options)
+    is_labelled = bool(field or (entry.label_file and options.labels is not False))
+    is_surface = cloud.faces is not None and not is_labelled
+    return _First(field, is_labelled, len(cloud.xyz), list(_channels(cloud, field, options)) if is_surface else None)
+
+
 class Folder(Source):
     how_to_get = (
         "Expected: a folder for each class, or files with a label for each point, in a field or in a file beside each. "
@@ -104,19 +125,16 @@ class Folder(Source):
     def count(self, folder: Path) -> int:
         return len(self._listing(folder).entries)
 
-    def _first(self, folder: Path) -> tuple[Cloud, Entry, str | None]:
-        """The first file, and the field that holds its labels. It speaks for all."""
-        entry, options = self._listing(folder).entries[0], self.options(folder)
+    def _first(self, folder: Path) -> _First:
+        entry = self._listing(folder).entries[0]
         with reading(entry.file):
-            cloud = read_cloud(entry.file, options.columns)
-            return cloud, entry, _label_field(cloud, entry, options)
+            return _look_at(entry, self.options(folder).model_dump_json(), entry.file.stat().st_ctime_ns)
 
     def about(self, folder: Path) -> About:
-        options, (cloud, entry, field) = self.options(folder), self._first(folder)
+        options, (field, is_labelled, points, mesh_channels) = self.options(folder), self._first(folder)
         classes = sorted({entry.kind for entry in self._listing(folder).entries if entry.kind})
-        is_labelled = bool(field or (entry.label_file and options.labels is not False))
         if is_labelled:
-            task = "parts" if classes and len(cloud.xyz) <= KEPT_POINTS else "scenes"
+            task = "parts" if classes and points <= KEPT_POINTS else "scenes"
         else:
             task = "classification" if classes else "normals"
         return About(
@@ -124,8 +142,8 @@ class Folder(Source):
             classes=classes,
             point_classes=list(_classes(options)) if is_labelled else [],
             point_ids=list(_classes(options).values()) if is_labelled else [],
-            inputs=None if cloud.faces is None or is_labelled else list(_channels(cloud, field, options)),
-            columns=options.columns,
+            inputs=mesh_channels,  # without the faces' normals, which scans of the same things would not have
+            columns=["label" if field_name(name) == field else name for name in options.columns],
             frame="local" if is_labelled else "sphere",
             up=options.up,
             mesh_up=options.mesh_up,
@@ -133,14 +151,17 @@ class Folder(Source):
         )
 
     def notes(self, folder: Path) -> list[str]:
-        unread, field = [str(file.relative_to(folder)) for file in self._listing(folder).unread], self._first(folder)[2]
+        unread, field = (
+            [str(file.relative_to(folder)) for file in self._listing(folder).unread],
+            self._first(folder).label_field,
+        )
         shown = ", ".join(unread[:5]) + (f" and {len(unread) - 5:,} more" if len(unread) > 5 else "")
         notes = [f"not read, as neither clouds nor a cloud's labels: {shown}"] * bool(unread)
         is_guess = field and field.startswith("column") and not self.options(folder).labels
         return notes + [f"{field}, the last, is taken for the labels: {OPTIONS} can say otherwise"] * bool(is_guess)
 
     def samples(self, folder: Path) -> Iterator[Sample]:
-        about, options, field = self.about(folder), self.options(folder), self._first(folder)[2]
+        about, options, field = self.about(folder), self.options(folder), self._first(folder).label_field
         for entry in self._listing(folder).entries:
             with reading(entry.file):
                 cloud = read_cloud(entry.file, options.columns)

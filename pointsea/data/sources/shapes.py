@@ -48,7 +48,7 @@ class Shapes(Source):
         return []
 
     def about(self, folder: Path) -> About:
-        return About(classes=list(_SURFACES))
+        return About(classes=list(_SURFACES), frame="sphere")
 
     def samples(self, folder: Path) -> Iterator[Sample]:
         # The legacy generator's stream is frozen, so the fingerprint outlives NumPy upgrades.

@@ -38,7 +38,7 @@ class Costs:
             stem_width(self.shape),
             len(self.cloud.points) if self.problem.task.framing.per_point else 1,
         )
-        stem, level, widths = STEM_KERNEL * (task.channels - 2), 0, []
+        stem, level, widths = STEM_KERNEL * (task.channels - 2), 0, list[Numbers]()
         params, linear, gathering = (stem + 2) * width, self.points[0] * stem * width, self.pairs[0, 0] * stem
         for number, (kernel, expansion, depth, own, order) in enumerate(codes.transpose(1, 2, 0)):
             if number in SKIPS:

@@ -2,6 +2,7 @@
 
 from functools import cache
 from itertools import pairwise, product
+from typing import Any
 
 import numpy as np
 import torch
@@ -30,7 +31,7 @@ def first_cell(shape: Shape, task: Task, points: float) -> float:
 def polyhedron(points: int) -> Tensor:
     """The centre and the corners of a tetrahedron, octahedron or icosahedron, at radius 1."""
     golden = (1 + 5**0.5) / 2
-    corners = {
+    corners: Any = {
         5: [signs for signs in product((1, -1), repeat=3) if np.prod(signs) > 0],
         7: [sign * row for row in np.eye(3) for sign in (1, -1)],
         13: [np.roll([0, a, b * golden], turn) for turn in range(3) for a, b in product((1, -1), repeat=2)],

@@ -114,7 +114,7 @@ def _stages(both: Flat, search: Flat, retrain: Flat) -> Flat:
 
 
 # The paper gives the points of each task. Our batches keep the points a step near classification's.
-_PAPER_NORMALS = _stages({}, {}, {"epochs": 200, "batch": 64})
+_PAPER_NORMALS = _stages({"points": 1024}, {}, {"epochs": 200, "batch": 64})
 _PER_POINT = {"batch": 16, "label_smoothing": 0.1, "dropout": 0.0, "embedding": 128}
 # Left alone, a search this short keeps few convolutions, and often none that compares a point with its neighbour.
 _GUIDED = {"min_convs": 4, "first_pair": "e3"}
