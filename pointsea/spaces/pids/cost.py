@@ -1,7 +1,7 @@
 """Parameters and MACs of many architectures at once, exactly as the retraining will report them, and latency."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,11 +33,8 @@ class Costs:
 
     def _terms(self, codes: Codes) -> dict[str, Numbers]:
         """For [architectures, stages, fields]."""
-        task, width, rows = (
-            self.problem.task,
-            stem_width(self.shape),
-            len(self.cloud.points) if self.problem.task.framing.per_point else 1,
-        )
+        task, width = self.problem.task, cast(Any, stem_width(self.shape))  # an array from the first stage on
+        rows = len(self.cloud.points) if task.framing.per_point else 1
         stem, level, widths = STEM_KERNEL * (task.channels - 2), 0, list[Numbers]()
         params, linear, gathering = (stem + 2) * width, self.points[0] * stem * width, self.pairs[0, 0] * stem
         for number, (kernel, expansion, depth, own, order) in enumerate(codes.transpose(1, 2, 0)):
