@@ -97,7 +97,9 @@ def write_scenes(folder, layout):
         else:
             np.savetxt(stem.with_suffix(".xyz"), table[:, :6], "%.4f")
             np.savetxt(
-                stem.with_suffix(".labels") if layout == "beside" else folder / "labels" / f"{stem.name}.txt",
+                stem.with_suffix(".labels" if layout == "beside" else ".txt")
+                if "beside" in layout
+                else folder / "labels" / f"{stem.name}.txt",
                 labels,
                 "%d",
             )

@@ -53,6 +53,7 @@ TEXTS = {
     "empty rows and columns": ";;;\n" + GERMAN.replace("\n", ";\n;;;\n"),
     "comments": "# 1 2 3 4\n" + ROWS.replace("\n", " # checked\n// 9 9 9\n% too\n"),
     "a column of remarks": "x,y,z,remark,empty\n" + COMMAS.replace("\n", ",,\n").replace(",,", ",seen twice,", 1),
+    "dates": "x,y,z,day\n" + COMMAS.replace("\n", ",2021-03-04\n"),
     "header": "x,y,z\n" + COMMAS,
     "CloudCompare": "//X Y Z\n3\n" + ROWS,
     "title, header and units": "Survey of 12 March 2021\n\nEasting (m);Northing (m);Elevation (m)\nm;m;m\n" + GERMAN,
@@ -221,6 +222,21 @@ def test_damage_gives_points_or_a_message(tmp_path_factory, name, data):
         assert np.isfinite(cloud.xyz).all()
 
 
+def test_faces_of_mixed_kinds(tmp_path):
+    corners = "0 0 0\n1 0 0\n1 1 0\n0 1 0\n"
+    ply = PLY.replace("vertex 3", "vertex 4").replace(
+        "end_", "element face 2\nproperty list uchar int vertex_indices\nend_"
+    )
+    faces = "4 0 1 2 3\n3 3 2 1\n"
+    obj = "".join(f"v\t{row}\n" for row in corners.splitlines()) + "f 1//1 2//1 3//1 4//1\nf -1 -2 -3\n"
+    for name, text in {
+        "a.off": f"OFF\n4 2 0\n{corners}{faces}",
+        "a.ply": ply.replace(ROWS, corners + faces),
+        "a.obj": obj,
+    }.items():
+        assert read(tmp_path, name, text).faces.tolist() == [[0, 1, 2], [0, 2, 3], [3, 2, 1]]
+
+
 def test_pcls_packed_colours(tmp_path):
     header = (
         PCD.partition("DATA")[0].replace("x y z", "x y z rgb").replace("4 4 4", "4 4 4 4").replace("F F F", "F F F F")
@@ -238,6 +254,8 @@ def test_pcls_packed_colours(tmp_path):
 
 
 def test_label_files(tmp_path):
+    (tmp_path / "names.txt").write_text("low shrub\nroof\n\nroof\n")
+    assert read_labels(tmp_path / "names.txt", 3).tolist() == ["low shrub", "roof", "roof"]
     files = {"a.seg": b"label\r\n1\r\n2\r\n\r\n7\r\n", "a.npy": saved(np.save, np.array([[1], [2], [7]]))}
     for name, content in (files | {"a.label": struct.pack("<3I", 1, 2 + (5 << 16), 7)}).items():
         (tmp_path / name).write_bytes(content)

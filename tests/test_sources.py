@@ -44,6 +44,8 @@ def test_a_folder_a_class_in_any_formats_with_litter(tmp_path, caplog):
     assert all(set(dataset.labels[samples]) == {0, 1} for samples in dataset.splits.values())
     assert np.linalg.norm(dataset.xyz(0), axis=1).max() == pytest.approx(1)
     assert "README.txt, ball/photo.jpg" in caplog.text
+    (folder / "ball" / "circle").symlink_to(folder)
+    assert load_dataset("own", tmp_path).fingerprint == clean.fingerprint  # as an archive is unpacked
 
 
 @pytest.mark.parametrize("place", ["{split}/{kind}", "{kind}/{split}", "lists"])
@@ -61,7 +63,9 @@ def test_given_splits(tmp_path, place):
     assert dataset.about.classes == ["ball", "rod"]
 
 
-@pytest.mark.parametrize("layout", ["ply", "las", "csv", "last column", "npz", "beside", "sibling folder"])
+@pytest.mark.parametrize(
+    "layout", ["ply", "las", "csv", "last column", "npz", "beside", "text beside", "sibling folder"]
+)
 def test_labels_for_each_point(tmp_path, layout):
     dataset = load_dataset("own", write_scenes(tmp_path / "own", layout))
     assert (dataset.about.task, dataset.about.point_ids) == ("scenes", [2, 6])

@@ -254,3 +254,15 @@ def test_channels_choose_the_inputs():
         problem = Problem.of(settings, dataset, load_dataset(dataset), CPU)
         batch = problem.task.framing(problem.dataset, settings.retrain).draw(np.arange(2), np.random.default_rng(0))
         assert problem.task.channels == batch.points.shape[1] == width
+
+
+def test_a_class_has_the_parts_that_it_has_in_training(tmp_path):
+    for split, kind, labels in [*(("train", "a", "1 2"), ("train", "b", "3 3")) * 4, ("test", "a", "1 3")]:
+        (folder := tmp_path / split / kind).mkdir(parents=True, exist_ok=True)
+        name = f"{kind}{len(list(folder.iterdir()))}"
+        np.savetxt(folder / f"{name}.xyz", np.eye(2, 3))
+        (folder / f"{name}.seg").write_text(labels.replace(" ", "\n"))
+    settings = Spec.model_validate(plan({"datasets": ["own"]}, tmp_path, None).spec).resolve({})
+    task = Problem.of(settings, "own", load_dataset("own", tmp_path), CPU).task
+    assert (settings.task, task.about.parts) == ("parts", [[0, 1], [2]])
+    assert task.scores(task.count(torch.eye(3)[[0, 0]], batch_of([0, 2])))["instance_miou"] == (1 / 2 + 1 + 0) / 3

@@ -20,7 +20,7 @@ from pointsea.data.dataset import Dataset
 from pointsea.errors import InputError, describe, unknown
 from pointsea.records.schema import Config, DataRecord, Manifest, Objective, Round, Row, Stage, TrialPlan, label
 from pointsea.settings import Flat, Settings
-from pointsea.training.problem import Problem
+from pointsea.training.problem import Problem, task_for
 from pointsea.tune import space as spaces
 from pointsea.tune.spec import Spec
 from pointsea.tune.spec_file import NamedSpec
@@ -96,7 +96,7 @@ def own_task(named: NamedSpec, data: DataPaths) -> str:
 
 def _check_fit(settings: Settings, stage: Stage, name: str, dataset: Dataset) -> str | None:
     """Raises if the stage cannot run on the dataset. Returns what else the user should know."""
-    framing = Problem.of(settings, name, dataset, torch.device("cpu")).task.framing
+    framing = task_for(settings, name, dataset).framing
     if len(dataset.splits["train"]) < framing.fewest_samples or len(dataset.splits["val"]) == 0:
         raise InputError(
             f"{name} is too small: it has {len(dataset.splits['train'])} training samples, and needs "

@@ -17,6 +17,7 @@ from pointsea.data.dataset import Dataset
 from pointsea.data.packing import pack, unpack
 from pointsea.data.source import Source
 from pointsea.data.sources.folder import Folder
+from pointsea.data.sources.listing import unwrapped
 from pointsea.data.sources.shards import Shards
 from pointsea.errors import InputError, StorageError, unknown
 
@@ -74,7 +75,10 @@ def locate(name: str, path: str | Path | None) -> tuple[Source, Path]:
         raise InputError(f"{path} {'is not a folder' if folder.exists() else 'does not exist'}. {source.how_to_get}")
     if name not in known:
         sources = [Shards(), *(registry.load("dataset", other) for other in known)]
-        return next((other for other in sources if other.recognises(folder)), source), folder
+        *_, innermost = folders = list(unwrapped(folder))
+        return next(
+            ((other, own) for own in folders for other in sources if other.recognises(own)), (source, innermost)
+        )
     return source, folder
 
 

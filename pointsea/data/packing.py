@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, BinaryIO, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ from pointsea.data.splits import carve
 from pointsea.errors import InputError
 
 MAX_POINT_CLASSES = 1024
-_SPACINGS_A_VOXEL = 2
+_SPACINGS_A_VOXEL, _SPACING_PROBES = 2, 1000
 _CHUNK = 2**24
 
 
@@ -52,11 +52,8 @@ def _channels(sample: Sample) -> list[str]:
 def _spacing(xyz: NDArray[np.floating]) -> float:
     from scipy.spatial import cKDTree
 
-    gaps = (
-        cKDTree(xyz, balanced_tree=False)
-        .query(xyz[:: -(-len(xyz) // 1000)], min(4, len(xyz)))[0]
-        .reshape(-1, min(4, len(xyz)))
-    )
+    probes = xyz[:: -(-len(xyz) // _SPACING_PROBES)]
+    gaps = cKDTree(xyz, balanced_tree=False).query(probes, 4)[0]
     nearest = np.where(gaps > 0, gaps, np.inf).min(1)  # past any copies of the point
     return float(np.median(nearest[np.isfinite(nearest)])) if np.isfinite(nearest).any() else 1.0
 
@@ -81,76 +78,73 @@ class _PointClasses:
             )
         return np.array(codes, np.int16)[places]
 
-    def finish(self, about: About, file: Path, seen: list[set[int]]) -> About:
+    def finish(self, about: About, file: Path) -> About:
         labels = sorted(self.codes, key=lambda label: (isinstance(label, str), label))
         order = np.array([*map(labels.index, self.codes), UNLABELLED], np.int16)
         stored = np.memmap(file, np.int16)
         for start in range(0, len(stored), _CHUNK):
             stored[start : start + _CHUNK] = order[stored[start : start + _CHUNK]]
         stored.flush()
-        seen[:] = [set(order[list(own)].tolist()) for own in seen]
         ids = labels if all(isinstance(label, int) for label in labels) else list(range(len(labels)))
         return about.model_copy(update={"point_classes": list(map(str, labels)), "point_ids": ids})
 
 
+class _Packer:
+    def __init__(self, about: About, first: Sample, files: dict[str, BinaryIO]) -> None:
+        self.about, self.first, self.files, self.names = about, first, files, _channels(first)
+        self.index: dict[str, Any] = {"classes": about.classes, "names": [], "splits": [], "labels": [], "sizes": []}
+        self.arrays, self.moments, self.spacings = dict[str, Any](), list[Any](), list[float | None]()
+        self.digest, self.found, self.lacking = hashlib.sha256(), _PointClasses(), dict[str, Path | str]()
+
+    def add(self, sample: Sample) -> None:
+        _check(sample, self.first, self.about)
+        points, targets, own = sample.points, sample.targets, _channels(sample)
+        if own != self.names:  # the first sample decides the columns, and only those that all have are used
+            for name in set(own) ^ set(self.names):
+                without = sample if name in self.names else self.first
+                self.lacking.setdefault(name, without.file or without.name)
+            points = points[:, [0, 1, 2, *(3 + own.index(name) if name in own else 0 for name in self.names)]]
+        self._write("points", points)
+        if targets is not None and targets.dtype.kind != "f":
+            targets = targets.astype(np.int16) if self.about.point_classes else self.found.encode(sample, targets)
+        if targets is not None:
+            self._write("targets", targets)
+        facts = {"names": sample.name, "splits": sample.split, "labels": int(sample.label), "sizes": len(points)}
+        for key, value in facts.items():
+            self.index[key].append(value)
+        self.moments.append([[column.mean(dtype=float), column.var(dtype=float)] for column in points.T[3:]])
+        needs_voxel = targets is not None and not self.about.voxel and self.about.frame != "sphere"
+        self.spacings.append(_spacing(points[:, :3]) if needs_voxel else None)
+
+    def _write(self, key: str, values: NDArray[Any]) -> None:
+        array = np.ascontiguousarray(values, np.float32 if values.dtype.kind == "f" else None)
+        self.arrays[key] = array.dtype.str, array.shape[1:]
+        self.files[key].write(array.data)
+        self.digest.update(array.data)
+
+    def finish(self, out: Path, notes: list[str]) -> dict[str, Any]:
+        about = self.found.finish(self.about, out / "targets.bin") if self.found.codes else self.about
+        channels = {name: column for column, name in enumerate(self.names, start=3) if name not in self.lacking}
+        index = self.index | {"arrays": self.arrays}
+        meaning = about.model_dump(exclude_defaults=True, exclude={"classes", "task", "frame"})
+        self.digest.update(json.dumps(index | meaning | ({"channels": channels} if channels else {})).encode())
+        notes = notes + [f"channel {name} is left out: {file} has none" for name, file in sorted(self.lacking.items())]
+        index |= {"about": about.model_dump(), "channels": channels, "moments": self.moments, "spacings": self.spacings}
+        return index | {"notes": notes, "fingerprint": self.digest.hexdigest()[:16]}
+
+
 def pack(samples: Iterable[Sample], about: About, notes: list[str], out: Path) -> None:
-    index: dict[str, Any] = {
-        "classes": about.classes,
-        "names": [],
-        "splits": [],
-        "labels": [],
-        "sizes": [],
-        "arrays": {},
-    }
-    facts: dict[str, list[Any]] = {"moments": [], "spacings": []}
-    digest, found, seen = hashlib.sha256(), _PointClasses(), [set[int]() for _ in about.classes or [""]]
-    first, lacking = None, dict[str, Sample]()
-    with open(out / "points.bin", "wb") as point_file, open(out / "targets.bin", "wb") as target_file:
+    packer = None
+    with open(out / "points.bin", "wb") as points, open(out / "targets.bin", "wb") as targets:
         for sample in samples:
-            first = first or sample
-            _check(sample, first, about)
-            points, targets, own, names = sample.points, sample.targets, _channels(sample), _channels(first)
-            if own != names:  # the first sample decides the columns, and only those that all have are used
-                lacking = {name: sample if name in names else first for name in set(own) ^ set(names)} | lacking
-                points = points[:, [0, 1, 2, *(3 + own.index(name) if name in own else 0 for name in names)]]
-            if targets is not None and targets.dtype.kind != "f":
-                targets = targets.astype(np.int16) if about.point_classes else found.encode(sample, targets)
-                seen[sample.label] |= set(np.flatnonzero(np.bincount(targets[targets >= 0])).tolist())
-            for key, file, values in (("points", point_file, points), ("targets", target_file, targets)):
-                if values is not None:
-                    array = np.ascontiguousarray(values, np.float32 if values.dtype.kind == "f" else None)
-                    index["arrays"][key] = array.dtype.str, array.shape[1:]
-                    file.write(array.data)
-                    digest.update(array.data)
-            for key, value in zip(
-                ("names", "splits", "labels", "sizes"),
-                (sample.name, sample.split, int(sample.label), len(points)),
-                strict=True,
-            ):
-                index[key].append(value)
-            facts["moments"].append([[own.mean(dtype=float), own.var(dtype=float)] for own in points.T[3:]])
-            facts["spacings"].append(
-                _spacing(points[:, :3]) if targets is not None and not about.voxel and about.frame != "sphere" else None
-            )
-        for file in (point_file, target_file):
+            packer = packer or _Packer(about, sample, {"points": points, "targets": targets})
+            packer.add(sample)
+        for file in (points, targets):
             file.flush()
             os.fsync(file.fileno())
-    if first is None:
+    if packer is None:
         raise InputError("the folder has no samples")
-    if found.codes:
-        about = found.finish(about, out / "targets.bin", seen)
-    if about.point_classes and not about.parts:
-        about = about.model_copy(update={"parts": list(map(sorted, seen))})
-    notes = notes + [
-        f"channel {name} is left out: {own.file or own.name} has none" for name, own in sorted(lacking.items())
-    ]
-    channels = {name: column for column, name in enumerate(_channels(first), start=3) if name not in lacking}
-    meaning = about.model_dump(exclude_defaults=True, exclude={"classes", "task", "frame"}) | (
-        {"channels": channels} if channels else {}
-    )
-    digest.update(json.dumps(index | meaning).encode())
-    index |= facts | {"about": about.model_dump(), "channels": channels, "notes": notes}
-    (out / "index.json").write_text(json.dumps(index | {"fingerprint": digest.hexdigest()[:16]}))
+    (out / "index.json").write_text(json.dumps(packer.finish(out, notes)))
 
 
 def _splits(given: list[Split | None], names: list[str], labels: NDArray[np.int64]) -> dict[Split, NDArray[np.int64]]:

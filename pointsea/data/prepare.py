@@ -16,6 +16,7 @@ MESH_POINTS = 2048
 OVERSAMPLING = 4  # surface points drawn for each one kept
 SPREAD_POINTS = 4096  # of a cloud, that come first and in farthest-point order
 KEPT_POINTS = 16_384  # of a cloud that has no label a point
+LARGEST = 1e12  # of a coordinate, so that squares and voxel numbers stay in range
 FLOOR_SHARE = 0.05  # of a scene's points lie below its floor: reflections, pits, noise
 
 
@@ -71,6 +72,8 @@ def to_points(cloud: Cloud, about: About, channels: Sequence[str], up: Axis) -> 
         origin = xyz.mean(0)
         origin[about.up_column] = np.quantile(xyz[:, about.up_column], FLOOR_SHARE)
         xyz = xyz - origin
+    if not abs(xyz).max() < LARGEST:
+        raise ValueError(f"it has a coordinate beyond {LARGEST:.0e}: is that a mark for missing values?")
     for name in channels:
         if name not in cloud.fields:
             raise ValueError(f"it has no {name}" + (f" (only {', '.join(cloud.fields)})" if cloud.fields else ""))

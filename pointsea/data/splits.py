@@ -10,7 +10,7 @@ VALIDATION_SHARE, TEST_SHARE = 0.1, 0.2
 
 
 def _draw(name: str) -> float:
-    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8]) / 2**64
+    return int.from_bytes(hashlib.sha256(name.encode(errors="surrogatepass")).digest()[:8]) / 2**64
 
 
 def carve(train: Ids, names: list[str], labels: Ids, test: bool = False) -> tuple[Ids, Ids]:

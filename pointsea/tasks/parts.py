@@ -1,7 +1,7 @@
 """Part segmentation: a label for each point of an object whose class is known."""
 
 from itertools import pairwise
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pointsea.data.about import About
 from pointsea.data.batch import Batch
+from pointsea.data.dataset import Dataset
 from pointsea.data.framing import Subsets
 from pointsea.ops.graph import for_each_point
 from pointsea.ops.knn import knn
@@ -42,6 +43,17 @@ class Parts(Segmentation):
     framing = Subsets
     knows = ("classes", "point_classes")
 
+    @classmethod
+    def learn_about(cls, dataset: Dataset) -> dict[str, Any]:
+        """Unless the dataset says so, a class's parts are those that it has in training."""
+        if dataset.about.parts:
+            return {}
+        every = len(dataset.about.point_classes)
+        seen = np.zeros((len(dataset.about.classes) or 1, every + 1), bool)  # the last is for the unlabelled
+        for sample in dataset.splits["train"]:
+            seen[dataset.labels[sample], dataset.point_labels(sample)] = True
+        return {"parts": [np.flatnonzero(own).tolist() or list(range(every)) for own in seen[:, :-1]]}
+
     @property
     def categories(self) -> int:
         return len(self.about.parts)
@@ -72,7 +84,8 @@ class Parts(Segmentation):
             if matrix.any():
                 right, union = np.diag(matrix), matrix.sum(0) + matrix.sum(1) - np.diag(matrix)
                 ious = np.where(union > 0, right / np.maximum(union, 1), 1)  # a part absent from both scores 1
-                counts[category] += ious[self.about.parts[category]].mean(), 1
+                parts = np.union1d(self.about.parts[category], np.flatnonzero(matrix.sum(1)))  # and any never learned
+                counts[category] += ious[parts].mean(), 1
         return counts
 
     def scores(self, counts: Counts) -> dict[str, float]:

@@ -42,6 +42,11 @@ class Task(ABC):
         """What the task needs and the dataset does not have."""
         return None
 
+    @classmethod
+    def learn_about(cls, dataset: Dataset) -> dict[str, Any]:
+        """Fields of its `About` that the task needs, and that only training samples may decide."""
+        return {}
+
     @property
     def channels(self) -> int:
         """Of a network's input."""

@@ -15,7 +15,7 @@ from rich.progress import track
 from pointsea.data.files.cloud import Cloud
 from pointsea.data.files.read import SUFFIXES, is_cloud, walk
 from pointsea.data.files.write import FORMATS, cloud_bytes, with_results
-from pointsea.data.sources.listing import OPTIONS, is_label_file, is_split_list
+from pointsea.data.sources.listing import OPTIONS, find_label_files, is_split_list
 from pointsea.errors import InputError, unknown
 from pointsea.records.store import Location, Store
 from pointsea.training.prediction import Predictor, Results
@@ -42,11 +42,8 @@ def find_inputs(paths: Paths, out: Location | None) -> list[Input]:
         if not path.is_dir():
             inputs.append(Input(path, Path(path.name)))
             continue
-        files = [
-            file
-            for file in walk(path)
-            if not (is_label_file(file) or is_split_list(file, path) or file.name == OPTIONS)
-        ]
+        not_clouds = find_label_files(files := walk(path)) | {path / OPTIONS}
+        files = [file for file in files if file not in not_clouds and not is_split_list(file, path)]
         if written and written != path.resolve():
             files = [
                 file

@@ -31,20 +31,25 @@ class Problem:
 
     @classmethod
     def of(cls, settings: Settings, name: str, dataset: Dataset, device: torch.device, seed: int = 0) -> Self:
-        """Raises InputError if the dataset does not have what the settings ask for."""
-        kind: type[Task] = registry.load("task", settings.task)
-        if lacking := kind.lacks(dataset):
-            own = f" Its own task is {dataset.about.task}." if dataset.about.task != settings.task else ""
-            raise InputError(f"the task {settings.task} needs {lacking}, which {name} does not have.{own}")
-        about = dataset.about.model_copy(
-            update={"inputs": _inputs(settings, kind, name, dataset), "voxel": settings.voxel or dataset.about.voxel}
-        )
+        kind = task_for(settings, name, dataset)
+        chosen = {"inputs": _inputs(settings, kind, name, dataset), "voxel": settings.voxel or dataset.about.voxel}
+        about = dataset.about.model_copy(update=chosen | kind.learn_about(dataset))
         return cls(kind(about), replace(dataset, about=about), device, seed)
 
     def outputs(self, forward: Forward, batch: Batch) -> Tensor:
         """Under bf16 only linear layers narrow: neighbours, convolutions and statistics stay in float32."""
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16"):
             return forward(batch).float()
+
+
+def task_for(settings: Settings, name: str, dataset: Dataset) -> type[Task]:
+    """Raises InputError if the dataset does not have what the settings ask for."""
+    kind: type[Task] = registry.load("task", settings.task)
+    if lacking := kind.lacks(dataset):
+        own = f" Its own task is {dataset.about.task}." if dataset.about.task != settings.task else ""
+        raise InputError(f"the task {settings.task} needs {lacking}, which {name} does not have.{own}")
+    _inputs(settings, kind, name, dataset)
+    return kind
 
 
 def asked_channels(settings: Settings) -> list[str]:

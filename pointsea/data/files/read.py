@@ -1,6 +1,7 @@
 """Reads a file by its extension, and finds the files in a folder."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
@@ -71,6 +72,8 @@ def read_labels(path: Path, points: int) -> Column:
             if len(content) % 4:
                 raise ValueError("it does not hold whole 32-bit labels: is it truncated?")
             labels = np.frombuffer(content, "<u4") & 0xFFFF
+        elif not re.search(rb"(?m)^\s*[+-]?\d", content[:4096]):
+            labels = np.array(read_lines(path))  # names
         else:
             labels, *others = read_table(content, fewest=1)[1]
             if others:
@@ -85,21 +88,19 @@ def read_lines(path: Path) -> list[str]:
         return [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
 
 
-def walk(folder: Path) -> list[Path]:
-    """Every file below, sorted, but for hidden ones and operating systems' litter. Links are followed."""
+def visible(folder: Path) -> list[Path]:
+    """What is in it, sorted, but for hidden files and operating systems' litter."""
+    with reading(folder):
+        names = sorted(os.listdir(folder))
+    return [folder / name for name in names if not name.startswith((".", "~$")) and name.lower() not in _LITTER]
 
-    def refuse(error: OSError) -> None:
-        raise InputError(f"cannot read {error.filename}: {error.strerror}")
 
-    def kept(names: list[str]) -> list[str]:
-        return [name for name in names if not name.startswith((".", "~$")) and name.lower() not in _LITTER]
-
-    files = []
-    for root, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        above = {parent.resolve() for parent in (Path(root), *Path(root).parents)}
-        folders[:] = [name for name in kept(folders) if Path(root, name).resolve() not in above]
-        files += [Path(root, name) for name in kept(names)]
-    return sorted(files)
+def walk(folder: Path, above: tuple[Path, ...] = ()) -> list[Path]:
+    """Every visible file below. Links are followed, but not in a circle."""
+    if (real := folder.resolve()) in above:
+        return []
+    above = *above, real, *real.parents
+    return [file for path in visible(folder) for file in (walk(path, above) if path.is_dir() else [path])]
 
 
 def is_cloud(path: Path) -> bool:

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -15,7 +16,9 @@ from pyarrow import csv as arrow_csv
 
 from pointsea.data.files.cloud import XYZ, Cloud, Column, check_count, field_name, name_columns
 
-_SNIFFED_LINES = 200
+_SNIFFED_LINES, _ENOUGH_ROWS = 200, 16
+_DIGITS = re.compile(r"[0-9]+")
+_SPACE, _NEWLINE = b" \n"
 _NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
 _MARK = r"(#(?!N/A|[A-Z/0]{3,}[!?]|#+[,;\t])|//)"  # of a comment, but not a spreadsheet's #N/A or #DIV/0!
 _COMMENT = re.compile(rf"\s*({_MARK}|%)")
@@ -35,7 +38,11 @@ def plain_lines(content: bytes) -> bytes:
     """Without a byte-order mark, and with line feeds alone."""
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise ValueError("it is UTF-16: save it as UTF-8")
-    return content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    content = content.removeprefix(codecs.BOM_UTF8)
+    if b"\r" not in content:
+        return content
+    only_pairs = content.count(b"\r") == content.count(b"\r\n")
+    return content.translate(None, b"\r") if only_pairs else content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
 def _lines(content: bytes) -> Iterator[tuple[int, int, str]]:
@@ -51,6 +58,7 @@ def _without_comment(line: str) -> str:
     return "" if _COMMENT.match(line) else re.sub(rf"\s{_MARK}.*", "", line)
 
 
+@lru_cache(maxsize=1024)
 def _dialect(line: str, fewest: int) -> _Dialect:
     """The first delimiter that gives enough numbers. A comma comes last, since it may be the decimal mark."""
     for delimiter in "; \t,":
@@ -65,13 +73,11 @@ def _tidy(body: bytes, delimiter: str) -> bytes:
     """Without comments, empty rows and padding."""
     if any(mark in body for mark in (b"#", b"//", b"%")):
         body = re.sub(rb"(?m)^[ \t]*%.*|(?<![^\s])" + _MARK.encode() + rb".*", b"", body)
-    if delimiter == " ":
-        body = body.replace(b"\t", b" ")
-    body = b"\n" + body + b"\n"
-    for padded, plain in ((b"  ", b" "), (b"\n ", b"\n"), (b" \n", b"\n"), (b', "', b',"')):
-        while len(shorter := body.replace(padded, plain)) < len(body):
-            body = shorter
-    return body if delimiter == " " else re.sub(rb'\n[,;\t "]+(?=\n)', b"\n", body)
+    codes = np.frombuffer(b"".join([b"\n", body.replace(b"\t", b" ") if delimiter == " " else body, b"\n"]), np.uint8)
+    codes = codes[np.append(True, (codes[1:] != _SPACE) | ((codes[:-1] != _SPACE) & (codes[:-1] != _NEWLINE)))]
+    is_trailing = np.append((codes[:-1] == _SPACE) & (codes[1:] == _NEWLINE), False)
+    body = (codes[~is_trailing] if is_trailing.any() else codes).tobytes()
+    return body if delimiter == " " else re.sub(rb'\n[,;\t "]+(?=\n)', b"\n", body.replace(b', "', b',"'))
 
 
 def _parse(body: bytes, dialect: _Dialect, decimal: str) -> list[Column]:
@@ -100,28 +106,40 @@ def _fault(line: str, dialect: _Dialect, decimal: str) -> str | None:
     return None
 
 
+def _decimal_mark(rows: bytes, dialect: _Dialect) -> str:
+    if b"," not in rows or (dialect.delimiter == "," and b'"' not in rows):
+        return "."
+    cells = (cell for *_, line in _lines(rows) for cell in dialect.split(_without_comment(line)))
+    return "," if any("," in cell and _NUMBER.fullmatch(cell) for cell in cells) else "."
+
+
 def read_table(content: bytes, fewest: int = 3) -> tuple[list[list[str]], list[Column]]:
     """The cells of the lines above the data, and its columns. Rows have at least `fewest` numbers."""
     content = plain_lines(content)
-    head = [
-        (number, start, line, _dialect(_without_comment(line), fewest))
-        for number, start, line in islice(_lines(content), _SNIFFED_LINES)
-    ]
-    # Rows lie below titles, so the later of two equally common dialects is theirs.
-    votes = Counter(dialect for *_, dialect in reversed(head) if dialect.numeric)
+    head, votes = [], Counter[_Dialect]()
+    for number, start, line in islice(_lines(content), _SNIFFED_LINES):
+        # Rows that differ only in their digits are judged once.
+        head.append((number, start, line, own := _dialect(_DIGITS.sub("0", _without_comment(line)), fewest)))
+        if own.numeric:
+            votes[own] += 1
+            if votes[own] == _ENOUGH_ROWS:
+                break
     if not votes:
         raise ValueError(f"it has no rows of at least {fewest} numbers" if head else "it is empty")
-    dialect = votes.most_common(1)[0][0]
+    dialect = max(reversed(votes), key=votes.__getitem__)  # rows lie below titles, so on a tie the later
     first = next(place for place, (*_, own) in enumerate(head) if own == dialect)
-    cells = [cell for *_, line, own in head[first:] if own == dialect for cell in dialect.split(_without_comment(line))]
-    decimal = "," if any("," in cell and _NUMBER.fullmatch(cell) for cell in cells) else "."
+    body = content[head[first][1] :]
+    decimal = _decimal_mark(body[: 2**16], dialect)
     above = [dialect.split(_COMMENT.sub("", line, 1) if _COMMENT.match(line) else line) for *_, line, _ in head[:first]]
-    for (number, _, line, _), own in zip(head, above, strict=False):
-        own = list(filter(None, own))
-        if len(own) > 1 and 2 * sum(map(bool, map(_NUMBER.fullmatch, own))) > len(own) and not _COMMENT.match(line):
+    for (number, _, line, _), row in zip(head, above, strict=False):
+        cells = list(filter(None, row))
+        if (
+            len(cells) > 1
+            and 2 * sum(map(bool, map(_NUMBER.fullmatch, cells))) > len(cells)
+            and not _COMMENT.match(line)
+        ):
             raise ValueError(f"line {number} {_fault(line, dialect, decimal) or 'is unlike the other rows'}")
 
-    body = content[head[first][1] :]
     if all(dialect.numeric):
         with suppress(pa.ArrowInvalid):  # most files need no tidying, which costs more than parsing
             return above, _parse(body, dialect, decimal)

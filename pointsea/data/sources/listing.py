@@ -1,14 +1,15 @@
 """What a user's folder says by its names alone: which files are clouds, and their classes, splits and label files."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 
 from pydantic import Field, ValidationError
 
 from pointsea.data.about import Axis
-from pointsea.data.files.read import is_cloud, read_lines, reading, walk
+from pointsea.data.files.read import is_cloud, read_lines, reading, visible, walk
 from pointsea.data.source import Split
 from pointsea.errors import InputError, describe
 from pointsea.settings import Strict
@@ -19,6 +20,7 @@ OPTIONS = "dataset.yaml"
 _SPLITS: dict[str, Split] = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
 _LABEL_SUFFIXES = (".label", ".labels", ".lbl", ".seg")
+_TABLE_SUFFIXES = (".txt", ".csv", ".npy")
 _LABEL_FOLDERS, _POINT_FOLDERS = ("label", "labels", "points_label"), ("points", "clouds", "scans", "velodyne")
 _LABEL_STEM = re.compile(r"[._-]labels?$", re.IGNORECASE)
 
@@ -58,11 +60,34 @@ class Listing:
     unread: list[Path]
 
 
-def is_label_file(path: Path) -> bool:
+def _is_named_as_labels(path: Path) -> bool:
     in_folder = path.parent.name.lower() in _LABEL_FOLDERS or _LABEL_STEM.search(path.stem)
-    return path.suffix.lower() in _LABEL_SUFFIXES or (
-        bool(in_folder) and path.suffix.lower() in (".txt", ".csv", ".npy")
-    )
+    return path.suffix.lower() in _LABEL_SUFFIXES or (bool(in_folder) and path.suffix.lower() in _TABLE_SUFFIXES)
+
+
+def _has_one_column(file: Path) -> bool:
+    with reading(file), file.open("rb") as stream:
+        head = stream.read(4096)
+    if file.suffix.lower() == ".npy":
+        return bool(re.search(rb"'descr': '.*'shape': \(\d+,( 1)?\)", head))
+    return not re.search(rb"\d[ \t,;]+[-+.\d]", head)
+
+
+def find_label_files(files: list[Path]) -> set[Path]:
+    """By their names or, for a.txt beside a.ply, by having one value a point."""
+    twins = Counter(file.with_suffix("") for file in files if is_cloud(file))
+    doubtful = (file for file in files if twins[file.with_suffix("")] > 1 and file.suffix.lower() in _TABLE_SUFFIXES)
+    return {*filter(_is_named_as_labels, files), *filter(_has_one_column, doubtful)}
+
+
+def unwrapped(folder: Path) -> Iterator[Path]:
+    """The folder, then any lone folder of folders in it, as unpacking an archive leaves."""
+    yield folder
+    inside = visible(folder)
+    if len(inside) == 1 and inside[0].is_dir() and inside[0].name.lower() not in _SPLITS and not inside[0].is_symlink():
+        inner = [path.name.lower() for path in visible(inside[0]) if path.is_dir() or path.name == OPTIONS]
+        if set(inner) - {*_SPLITS, *_LABEL_FOLDERS, *_POINT_FOLDERS}:
+            yield from unwrapped(inside[0])
 
 
 def _place(path: Path, folder: Path) -> tuple[str, ...]:
@@ -70,7 +95,7 @@ def _place(path: Path, folder: Path) -> tuple[str, ...]:
     inner = [
         part for part in path.relative_to(folder).parts[:-1] if part.lower() not in _LABEL_FOLDERS + _POINT_FOLDERS
     ]
-    return *inner, _LABEL_STEM.sub("", path.stem) if is_label_file(path) else path.stem
+    return *inner, _LABEL_STEM.sub("", path.stem) if _is_named_as_labels(path) else path.stem
 
 
 def _apply_lists(entries: list[Entry], lists: list[Path], folder: Path) -> list[Entry]:
@@ -106,10 +131,11 @@ def is_split_list(file: Path, folder: Path) -> bool:
 def list_folder(folder: Path, how_to_get: str) -> Listing:
     files = [file for file in walk(folder) if file != folder / OPTIONS]
     lists = [file for file in files if is_split_list(file, folder)]
-    label_files = {_place(file, folder): file for file in files if is_label_file(file)}
+    of_labels = find_label_files(files)
+    label_files = {_place(file, folder): file for file in sorted(of_labels)}
     entries = []
     for file in files:
-        if is_cloud(file) and not is_label_file(file) and file not in lists:
+        if is_cloud(file) and file not in of_labels and file not in lists:
             *inner, stem = _place(file, folder)
             splits = [_SPLITS[part.lower()] for part in inner or [stem] if part.lower() in _SPLITS]
             kinds = [part for part in inner if part.lower() not in _SPLITS]
