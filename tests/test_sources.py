@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from collections import Counter
 
 import h5py
 import numpy as np
@@ -159,12 +160,20 @@ def test_preparation_survives_a_kill_while_another_waits(tmp_path):
     assert not list(cache_folder().glob("*.partial"))
 
 
+def test_copies_of_a_cloud_are_never_carved_apart(tmp_path):
+    for file in list(write_classes(tmp_path / "own").rglob("*.*")):
+        np.savetxt(file.with_name(f"copy of {file.stem}.xyz"), pointsea.read_cloud(file).xyz[::-1])
+    dataset = load_dataset("own", tmp_path / "own")
+    for split in dataset.splits:
+        assert set(Counter(name.removeprefix("copy of ") for name in names(dataset, split)).values()) == {2}
+
+
 def test_inspect_shows_counts_and_duplicates_and_draws(tmp_path):
     folder = write_classes(tmp_path / "own")
-    before = load_dataset("own", folder)
-    trained, tested = (next(folder.rglob(f"{names(before, split)[0]}.*")) for split in ("train", "test"))
-    tested.unlink()
-    np.savetxt(tested.with_suffix(".xyz"), pointsea.read_cloud(trained).xyz[::-1])
+    trained, tested = folder / "ball" / "ball4.xyz", folder / "rod" / "rod0.xyz"
+    np.savetxt(tested, pointsea.read_cloud(trained).xyz[::-1])
+    (folder / "test.txt").write_text(tested.name)
+    (folder / "train.txt").write_text("\n".join(file.name for file in folder.glob("*/*") if file != tested))
     facts = json.loads(cli("data", "inspect", folder, "--json", "--draw", tmp_path / "a.png").stdout)
     assert (facts["samples"], sum(facts["classes"]["rod"].values())) == (20, 10)
     assert [[name.rpartition("/")[2] for name in group] for group in facts["duplicates"]] == [

@@ -21,7 +21,7 @@ from pointsea.data.sources.listing import unwrapped
 from pointsea.data.sources.shards import Shards
 from pointsea.errors import InputError, StorageError, unknown
 
-_LAYOUT_VERSION = 2
+_LAYOUT_VERSION = 3
 
 _log = logging.getLogger(__name__)
 

@@ -29,6 +29,7 @@ class Dataset:
     synthetic: bool = False
     folds: tuple[str, int] | None = None
     notes: Sequence[str] = ()
+    shape_keys: Sequence[int] = ()  # equal for samples with the same points
     renumbered: Ids | None = None  # what each stored point label stands for, with UNLABELLED last
 
     @cached_property

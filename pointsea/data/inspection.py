@@ -1,6 +1,5 @@
 """Shows what was understood of a file or a folder."""
 
-import hashlib
 import io
 from collections import defaultdict
 from collections.abc import Callable
@@ -21,14 +20,11 @@ Panel = tuple[str, Floats, Any]  # its title, points with z up, and their labels
 
 def _duplicates(dataset: Dataset) -> list[list[str]]:
     """Groups of samples with the same points, in any order, that lie in more than one split."""
-    groups: dict[bytes, list[tuple[str, str]]] = defaultdict(list)
+    groups: dict[int, list[tuple[str, str]]] = defaultdict(list)
     for split, samples in dataset.splits.items():
         for sample in samples:
-            xyz = np.sort(np.round(dataset.xyz(sample) * 1024).astype(np.int64), axis=0)
             kind = [dataset.about.classes[dataset.labels[sample]]] if dataset.about.classes else []
-            groups[hashlib.sha256(xyz.tobytes()).digest()].append(
-                (split, "/".join([split, *kind, dataset.names[sample]]))
-            )
+            groups[dataset.shape_keys[sample]].append((split, "/".join([split, *kind, dataset.names[sample]])))
     return [[name for _, name in group] for group in groups.values() if len({split for split, _ in group}) > 1]
 
 

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, BinaryIO, get_args
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from pointsea.data.about import About
 from pointsea.data.dataset import Dataset
 from pointsea.data.files.cloud import COLOURS, NORMALS
-from pointsea.data.source import UNLABELLED, Sample, Source, Split
-from pointsea.data.splits import carve
+from pointsea.data.source import UNLABELLED, Sample, Source
+from pointsea.data.splits import complete, shape_key
 from pointsea.errors import InputError
 
 MAX_POINT_CLASSES = 1024
@@ -94,6 +94,7 @@ class _Packer:
         self.about, self.first, self.files, self.names = about, first, files, _channels(first)
         self.index: dict[str, Any] = {"classes": about.classes, "names": [], "splits": [], "labels": [], "sizes": []}
         self.arrays, self.moments, self.spacings = dict[str, Any](), list[Any](), list[float | None]()
+        self.keys: list[int] = []
         self.digest, self.found, self.lacking = hashlib.sha256(), _PointClasses(), dict[str, Path | str]()
 
     def add(self, sample: Sample) -> None:
@@ -112,6 +113,7 @@ class _Packer:
         facts = {"names": sample.name, "splits": sample.split, "labels": int(sample.label), "sizes": len(points)}
         for key, value in facts.items():
             self.index[key].append(value)
+        self.keys.append(shape_key(points[:, :3]))
         self.moments.append([[column.mean(dtype=float), column.var(dtype=float)] for column in points.T[3:]])
         needs_voxel = targets is not None and not self.about.voxel and self.about.frame != "sphere"
         self.spacings.append(_spacing(points[:, :3]) if needs_voxel else None)
@@ -130,7 +132,7 @@ class _Packer:
         self.digest.update(json.dumps(index | meaning | ({"channels": channels} if channels else {})).encode())
         notes = notes + [f"channel {name} is left out: {file} has none" for name, file in sorted(self.lacking.items())]
         index |= {"about": about.model_dump(), "channels": channels, "moments": self.moments, "spacings": self.spacings}
-        return index | {"notes": notes, "fingerprint": self.digest.hexdigest()[:16]}
+        return index | {"keys": self.keys, "notes": notes, "fingerprint": self.digest.hexdigest()[:16]}
 
 
 def pack(samples: Iterable[Sample], about: About, notes: list[str], out: Path) -> None:
@@ -145,15 +147,6 @@ def pack(samples: Iterable[Sample], about: About, notes: list[str], out: Path) -
     if packer is None:
         raise InputError("the folder has no samples")
     (out / "index.json").write_text(json.dumps(packer.finish(out, notes)))
-
-
-def _splits(given: list[Split | None], names: list[str], labels: NDArray[np.int64]) -> dict[Split, NDArray[np.int64]]:
-    splits = {split: np.flatnonzero([(own or "train") == split for own in given]) for split in get_args(Split)}
-    if len(splits["val"]) == 0 and len(splits["train"]):
-        if len(splits["test"]) == 0:
-            splits["train"], splits["test"] = carve(splits["train"], names, labels, test=True)
-        splits["train"], splits["val"] = carve(splits["train"], names, labels)
-    return splits
 
 
 def _measured(index: dict[str, Any], train: NDArray[np.int64]) -> About:
@@ -179,7 +172,7 @@ def unpack(prepared: Path, source: Source) -> Dataset:
     given, fingerprint = list(map(source.split_of, names, index["splits"])), index["fingerprint"]
     if given != index["splits"]:
         fingerprint = hashlib.sha256(json.dumps([fingerprint, given]).encode()).hexdigest()[:16]
-    splits = _splits(given, names, labels)
+    splits = complete(given, names, labels, index["keys"])
     return Dataset(
         about=_measured(index, splits["train"]),
         names=names,
@@ -190,6 +183,7 @@ def unpack(prepared: Path, source: Source) -> Dataset:
         fingerprint=fingerprint,
         synthetic=source.synthetic,
         folds=source.folds,
+        shape_keys=index["keys"],
         notes=index["notes"],
         **arrays,
     )
