@@ -97,11 +97,11 @@ def own_task(named: NamedSpec, data: DataPaths) -> str:
 def _check_fit(settings: Settings, stage: Stage, name: str, dataset: Dataset) -> str | None:
     """Raises if the stage cannot run on the dataset. Returns what else the user should know."""
     framing = task_for(settings, name, dataset).framing
-    if len(dataset.splits["train"]) < framing.fewest_samples or len(dataset.splits["val"]) == 0:
-        raise InputError(
-            f"{name} is too small: it has {len(dataset.splits['train'])} training samples, and needs "
-            f"{framing.fewest_samples} and one more to validate on. A large scene can be cut into several files"
-        )
+    advice = "A large scene can be cut into several files" if framing.fewest_samples == 1 else "Add samples"
+    if (count := len(dataset.splits["train"])) < framing.fewest_samples:
+        raise InputError(f"{name} is too small: {count} samples train, and {framing.fewest_samples} must. {advice}")
+    if len(dataset.splits["val"]) == 0:
+        raise InputError(f"{name} is too small: no class has a second training sample to validate on. {advice}")
     if stage == "retrain" and settings.retrain.refit and len(dataset.splits["test"]) == 0:
         raise InputError(f"{name} has no test split, so retrain.refit would leave nothing to score")
     points, most = getattr(settings, stage).points, dataset.sizes.max()
