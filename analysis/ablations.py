@@ -91,7 +91,7 @@ def _cell(group: list[Observation]) -> tuple[Row, dict[tuple[str, str], dict[int
         f"{held_out}_voted",
     ]
     scores: dict[tuple[str, str], dict[int, float]] = {(split, metric): {} for split in splits for metric in metrics}
-    if trial.plan.search_id and not trial.plan.rounds:
+    if trial.plan.search_id and (trial.supernet or not trial.plan.rounds):
         scores["search", GAP] = {}
     costs: dict[str, list[float]] = defaultdict(list)
     for seen in group:

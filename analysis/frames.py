@@ -34,7 +34,7 @@ def _trial_row(merged: Merged, observation: Observation) -> dict[str, Any]:
         "val_score": scores.get(("val", metric)),
         "test_score": scores.get(("test", metric)),
         "test_score_voted": scores.get(("test_voted", metric)),
-        "discretisation_gap": trial.search.gap if trial.search else None,
+        "discretisation_gap": trial.gap,
         "search_seconds": trial.search_seconds if trial.plan.search_id else None,
         "retrain_seconds": trial.run.seconds if trial.run else 0.0,
         "genotype": _json(trial.genotype),
@@ -80,8 +80,9 @@ def scores(merged: Merged) -> pd.DataFrame:
 def runs(merged: Merged) -> Iterator[tuple[Observation, str, Run]]:
     """Every search and retraining. A shared search comes once, with the trial that ran it."""
     for seen in merged.observations:
-        if seen.trial.search and seen.trial.search.trial == seen.trial.plan.id:
-            yield seen, "search", seen.trial.search
+        supernet, conclusion = seen.trial.supernet, seen.trial.search
+        parts = {"search": conclusion} if supernet in (None, conclusion) else {"search": supernet, "heats": conclusion}
+        yield from ((seen, stage, run) for stage, run in parts.items() if run and run.trial == seen.trial.plan.id)
         if seen.trial.run:
             yield seen, "retrain", seen.trial.run
 

@@ -38,7 +38,7 @@ class Observation:
 
     def scores(self) -> dict[tuple[str, str], float]:
         """By (split, metric). Only a complete trial has any."""
-        run, search = self.trial.run, self.trial.search
+        run, gap = self.trial.run, self.trial.gap
         if self.trial.state != "complete" or run is None or run.result is None:
             return {}
         scores, score = {}, next(iter(self.metrics))
@@ -48,7 +48,7 @@ class Observation:
                 scores[split, f"{score}_{damage}"] = own.metrics[score]
             else:
                 scores |= {(name, metric): value for metric, value in own.metrics.items()}
-        return scores if search is None or search.gap is None else scores | {("search", GAP): search.gap}
+        return scores if gap is None else scores | {("search", GAP): gap}
 
 
 def distinct_labels(keys: Iterable[Key], name: Callable[[Key], str], detail: Callable[[Key], str]) -> dict[Key, str]:

@@ -65,7 +65,7 @@ def _curves(merged: Merged, tables: dict[str, pd.DataFrame]) -> list[figures.Pic
     is_best = pd.Series([key in best for key in zip(trials["sweep"], trials["trial"], strict=True)], trials.index, bool)
     shown = pd.concat([trials[is_best], trials[~is_best]]).head(MOST_CURVES)
     epochs = tables["epochs"].merge(shown[["sweep", "trial", "dataset", "search.dataset"]])
-    epochs["data"] = epochs["search.dataset"].where(epochs["stage"] == "search").fillna(epochs["dataset"])
+    epochs["data"] = epochs["search.dataset"].where(epochs["stage"] != "retrain").fillna(epochs["dataset"])
     return [
         figures.curves(f"{stage} on {dataset}", own, column, best)
         for (stage, dataset), own in epochs.groupby(["stage", "data"], sort=False)
@@ -111,14 +111,9 @@ def _architectures(merged: Merged) -> list[dict[str, Any]]:
             )
     sections: list[dict[str, Any]] = []
     for name, (first, *others) in found.items():
-        trial, search = first.trial, first.trial.search
+        trial, search = first.trial, first.trial.supernet
         parts = drawings.draw(trial.genotype or {})
-        plotted = (
-            search
-            and search.epochs
-            and parts
-            and sum(bool(section["figures"]) for section in sections) < MOST_HISTORIES
-        )
+        plotted = search and parts and sum(bool(section["figures"]) for section in sections) < MOST_HISTORIES
         changes = describe_changes(trial.config.changes) or "base settings"
         sections.append(
             {

@@ -97,8 +97,9 @@ def forecast_quality(actual: NDArray[np.float64], predicted: NDArray[np.float64]
         "mse": np.array([np.mean((actual[rows] - predicted[rows]) ** 2) for rows in draws]),
         "tau": np.array([kendalltau(actual[rows], predicted[rows]).statistic for rows in draws]),
     }
+    tails = [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2]
     # Tau is undefined if all of either side are equal.
     return {
-        name: (own[0], *np.nanquantile(own[1:], [0.025, 0.975])) if np.isfinite(own[0]) else (np.nan,) * 3
+        name: (own[0], *np.nanquantile(own[1:], tails)) if np.isfinite(own[0]) else (np.nan,) * 3
         for name, own in values.items()
     }

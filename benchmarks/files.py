@@ -50,9 +50,9 @@ def model_for(dataset, scratch):
     return scratch / dataset
 
 
-def readers(scratch):
+def readers(scratch, cases):
     print("| File | Points | read_cloud | Peer | Its time | Speed-up |\n" + "|---" * 6 + "|")
-    for count in (2000, 1_000_000):
+    for count in (2000, 1_000_000)[cases]:
         table = pd.DataFrame(np.random.default_rng(0).random((count, 3)).round(6) * 100, columns=list("xyz"))
         cloud, mesh = Cloud(table.to_numpy(), {}), trimesh.creation.icosphere(4 if count < 10**4 else 7)
         pcd = PointCloud.from_xyz_points(cloud.xyz)
@@ -78,9 +78,9 @@ def readers(scratch):
     print("data inspect, a million points:", command("data", "inspect", scratch / "plain.xyz"))
 
 
-def folders(scratch):
+def folders(scratch, cases):
     model, random = model_for("shapes", scratch), np.random.default_rng(0)
-    for count in (10, 1000):
+    for count in (10, 1000)[cases]:
         for number in range(count):
             (folder := scratch / str(count) / f"kind{number % 5}").mkdir(parents=True, exist_ok=True)
             np.savetxt(folder / f"{number}.xyz", random.normal(size=(2048, 3)), "%.6f")
@@ -97,10 +97,10 @@ def folders(scratch):
         )
 
 
-def scene(scratch):
+def scene(scratch, cases):
     """Furnished rooms side by side."""
     model, random = model_for("rooms", scratch), np.random.RandomState(0)
-    for rooms in (1, 50):
+    for rooms in (1, 50)[cases]:
         rows = np.concatenate(
             [
                 own + np.array([n % 7 * 6, n // 7 * 5, 0, 0, 0, 0])
@@ -117,21 +117,21 @@ def scene(scratch):
         )
 
 
-def onnx(scratch):
+def onnx(scratch, cases):
     import onnxruntime
 
     folder = model_for("shapes", scratch)
     print("onnx:", command("onnx", folder, "--out", scratch / "a.onnx"))
     model, session = pointsea.load_model(folder), onnxruntime.InferenceSession(scratch / "a.onnx")
-    for shape in ((1, 128, 3), (32, 128, 3), (4, 2048, 3)):
+    for shape in ((1, 128, 3), (32, 128, 3), (4, 2048, 3))[cases]:
         clouds = torch.randn(shape)
         theirs = median_seconds(lambda x=clouds: session.run(None, {"clouds": x.numpy()}), 9, CPU)
         ours = median_seconds(torch.inference_mode()(lambda x=clouds: model(x)), 9, CPU)
         print(f"  {shape}: ONNX Runtime {1e3 * theirs:.1f} ms, pointsea {1e3 * ours:.1f} ms", flush=True)
 
 
-def steps(_):
-    for task in ("retrieval", "parts", "scenes", "normals"):
+def steps(_, cases):
+    for task in ("retrieval", "parts", "scenes", "normals")[cases]:
         timings = {
             job: pointsea.bench(job, batch=8, overrides={"preset": "cpu", "task": task})
             for job in ("search", "retrain", "infer")
@@ -147,11 +147,12 @@ def main():
     parts = {part.__name__: part for part in (readers, folders, scene, onnx, steps)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("--quick", action="store_true", help="only the smallest cases")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["POINTSEA_CACHE"] = f"{scratch}/cache"
         for name in arguments.parts:
-            parts[name](Path(scratch))
+            parts[name](Path(scratch), slice(1 if arguments.quick else None))
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import torch
 import pointsea
 from benchmarks.yardstick import measure
 from pointsea.clock import median_seconds
+from pointsea.ops import sampling
 from pointsea.ops.conv import conv
 from pointsea.ops.knn import triton_wins
 from pointsea.ops.selfcheck import compare_with_reference
@@ -41,11 +42,12 @@ def main():
     parser.add_argument("--modelnet10", help="its folder; without it, the training run is on synthetic shapes")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--batch", type=int, default=16)
+    parser.add_argument("--quick", action="store_true", help="only the smallest cases")
     arguments = parser.parse_args()
     device = pick_device(arguments.device)
     print(device_name(device), flush=True)
 
-    for case in CASES:
+    for case in CASES[: 1 if arguments.quick else None]:
         for backend in ("triton" if device.type == "cuda" else "numba", "pytorch"):
             try:
                 error = compare_with_reference(partial(conv, backend=backend), device, *case)
@@ -56,8 +58,9 @@ def main():
 
     for points, width in ((1024, 3), (1024, 128), (4096, 3)) if device.type == "cuda" else ():
         print(f"kNN, {points} points of {width}: Triton is right and faster: {triton_wins(device, points, width, 20)}")
+        print(f"Sampling, {points} points: Triton is right and faster: {sampling.triton_wins(device, points)}")
 
-    for job in ("search", "retrain", "infer"):
+    for job in ["infer"] if arguments.quick else ["search", "retrain", "infer"]:
         options = [job, f"--device={arguments.device}", "--steps=3", f"--batch={arguments.batch}"]
         if arguments.plain:
             print("plain", measure(arguments.plain, *options), flush=True)
@@ -75,9 +78,10 @@ def main():
         )
 
     with tempfile.TemporaryDirectory() as out:
-        dataset, short = "modelnet10" if arguments.modelnet10 else "shapes", {"search.epochs": 2, "retrain.epochs": 4}
+        dataset, epochs = "modelnet10" if arguments.modelnet10 else "shapes", 1 if arguments.quick else 4
+        short = {"search.epochs": 1, "search.finalists": 4, "search.heat_steps": 4 * epochs, "retrain.epochs": epochs}
         done = pointsea.train(
-            dataset, out, data=arguments.modelnet10, overrides=short, device=arguments.device, quiet=True
+            dataset, out, data=arguments.modelnet10, preset="fast", overrides=short, device=arguments.device, quiet=True
         )
     print(
         done.trials[["dataset", "synthetic", "val_score", "search_seconds", "retrain_seconds"]].to_string(index=False)

@@ -88,18 +88,20 @@ def random_dag(points, width, k, levels, random):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=2)
-    threads = parser.parse_args().threads
+    parser.add_argument("--quick", action="store_true", help="only the smallest cases")
+    arguments = parser.parse_args()
+    threads, cases = arguments.threads, slice(1 if arguments.quick else None)
     prepare_process(threads)
     torch.manual_seed(0)
     print("| Work | ms | Peer | Its ms | Speed-up |\n|---|---|---|---|---|")
-    for points in SIZES:
+    for points in SIZES[cases]:
         neighbours(points, threads)
-    for points in SIZES:
+    for points in SIZES[cases]:
         sampling(points)
-    for size in ((256, 16, 8), (4096, 64, 20), (2048, 256, 40), (100_000, 32, 16)):
+    for size in ((256, 16, 8), (4096, 64, 20), (2048, 256, 40), (100_000, 32, 16))[cases]:
         edge_conv(*size)
     random = np.random.default_rng(0)
-    for size in ((256, 16, 8, 2), (4096, 48, 12, 1), (2048, 96, 30, 2), (1024, 256, 40, 2), (4096, 24, 16, 3)):
+    for size in ((256, 16, 8, 2), (4096, 48, 12, 1), (2048, 96, 30, 2), (1024, 256, 40, 2), (4096, 24, 16, 3))[cases]:
         random_dag(*size, random)
 
 

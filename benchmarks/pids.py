@@ -70,6 +70,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("modelnet10")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--quick", action="store_true", help="only the smallest cases")
     arguments = parser.parse_args()
     load_dataset("modelnet10", arguments.modelnet10)
     print(
@@ -77,7 +78,7 @@ def main():
         + "|---" * 7
         + "|"
     )
-    for case in CASES:
+    for case in list(CASES)[: 1 if arguments.quick else None]:
         command = "-m", "benchmarks.pids", "--one", arguments.modelnet10, case
         rounds = [[measure(*command, form) for form in ("plain", "fused")] for _ in range(arguments.rounds)]
         slow, fast = ({key: median(run[key] for run in side) for key in side[0]} for side in zip(*rounds, strict=True))

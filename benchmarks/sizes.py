@@ -27,9 +27,9 @@ from pointsea.training.machine import prepare_process
 CPU = torch.device("cpu")
 
 
-def growth():
+def growth(sizes):
     print("| Points | Retraining step | Peak |\n|---|---|---|")
-    for points in (1000, 10_000, 100_000):
+    for points in sizes:
         shape = f"retrain={{points: {points}, graph: xyz, cells: 2, width: 32, embedding: 256}}"
         timing = measure("-m", "pointsea", "bench", "retrain", "--json", "--batch=2", "--steps=3", f"--set={shape}")
         print(f"| 2 x {points:,} | {timing['seconds']:.3f} s | {timing['peak_bytes'] / 2**20:,.0f} MiB |", flush=True)
@@ -54,7 +54,7 @@ def plain_step(plain, job, recipe, levels, genotype):
     return torch.inference_mode()(lambda: network.eval()(xyz, convs)) if job == "infer" else train
 
 
-def random_sizes(plain, cases=3):
+def random_sizes(plain, cases):
     print("| Job | Cells, width, k, levels, points | Convolutions | Plain | pointsea | Speed-up |\n" + "|---" * 6 + "|")
     random = np.random.default_rng(0)
     for job in ("search", "retrain", "infer"):
@@ -95,13 +95,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--plain")
     parser.add_argument("--modelnet10")
+    parser.add_argument("--quick", action="store_true", help="only the smallest cases")
     arguments = parser.parse_args()
     prepare_process(None)
-    growth()
+    growth([1000] if arguments.quick else [1000, 10_000, 100_000])
     if arguments.modelnet10:
         real_epoch(arguments.modelnet10)
     if arguments.plain:
-        random_sizes(runpy.run_path(arguments.plain))
+        random_sizes(runpy.run_path(arguments.plain), cases=1 if arguments.quick else 3)
 
 
 if __name__ == "__main__":

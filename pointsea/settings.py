@@ -82,6 +82,7 @@ class Settings(Strict):
     precision: Literal["fp32", "auto"] = "fp32"
     channels: Annotated[tuple[str, ...], BeforeValidator(as_list)] | None = None
     voxel: float | None = Field(None, gt=0)
+    augmentation: float = Field(1.0, ge=0, le=2)
     search: SearchRecipe
     retrain: RetrainRecipe
 
@@ -129,6 +130,8 @@ class Settings(Strict):
     def applies(self, key: str) -> bool:
         if key == "voxel":
             return self.task == "scenes"
+        if key == "augmentation":
+            return self.task in ("classification", "retrieval")
         if key.endswith(".compactness") and self.task != "retrieval":
             return False
         return self.genotype is None or not key.startswith("search.")

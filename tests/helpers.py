@@ -26,7 +26,7 @@ POINTSEA = str(Path(sysconfig.get_path("scripts"), "pointsea"))
 
 _STAGE = {"points": 16, "k": 4, "width": 16, "embedding": 16, "cells": 1, "epochs": 2, "batch": 8}
 TINY = {f"{stage}.{key}": value for stage in ("search", "retrain") for key, value in _STAGE.items()}
-TINY |= {"retrain.votes": 2, "search.convs": 1}
+TINY |= {"retrain.votes": 2, "search.convs": 1, "search.finalists": 1, "search.min_convs": 0}
 
 
 def private_environment(home):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from pointsea.ops import conv as conv_module
 from pointsea.ops import knn as knn_module
+from pointsea.ops import sampling
 from pointsea.ops.cuda import conv as cuda
 from tests.helpers import python
 from tests.test_conv import AGGREGATIONS, TWO_LEVEL_DAGS, assert_equals_reference, choices, cloud, relaxed
@@ -54,12 +55,12 @@ COMPILE = """
 import sys, torch, triton
 from triton.backends.compiler import GPUTarget
 from pointsea.ops.conv import _discrete
-from pointsea.ops.cuda import knn
+from pointsea.ops.cuda import knn, sampling
 from pointsea.ops.cuda.conv import LAUNCH, kernels, tile_sizes
 from pointsea.ops.program import lower
 
 def build(kernel, sizes, options):
-    kinds = {"index": "*i32", "offsets": "*i64"} | dict.fromkeys(("points", "width", "k"), "i32")
+    kinds = {"index": "*i32", "offsets": "*i64"} | dict.fromkeys(("points", "width", "k", "count"), "i32")
     kinds |= dict.fromkeys(sizes, "constexpr")
     source = triton.compiler.ASTSource(kernel, {name: kinds.get(name, "*fp32") for name in kernel.arg_names}, sizes)
     binary = triton.compile(source, GPUTarget("cuda", int(sys.argv[1]), 32), options)
@@ -71,6 +72,7 @@ for program, sizes in ((search, tile_sizes(32, 9)), (retrain, tile_sizes(128, 20
     for name in ("forward", "backward"):
         build(kernels(program, "max")[name], sizes, LAUNCH)
 build(knn.nearest, knn.tile_sizes(1024), knn.LAUNCH)
+build(sampling.farthest, {"CLOUD": 1024}, sampling.LAUNCH)
 """
 
 
@@ -78,7 +80,7 @@ build(knn.nearest, knn.tile_sizes(1024), knn.LAUNCH)
 def test_the_papers_kernels_compile_and_fit_in_shared_memory(architecture, shared_kib):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     built = [list(map(int, line.split())) for line in python(COMPILE, architecture, env=environment).splitlines()]
-    assert [size > 0 and shared <= shared_kib * 1024 for size, shared in built] == [True] * 5, built
+    assert [size > 0 and shared <= shared_kib * 1024 for size, shared in built] == [True] * 6, built
 
 
 @settings(max_examples=8)
@@ -100,6 +102,23 @@ def test_knn_stays_within_each_cloud_whatever_the_values():
 @pytest.mark.parametrize(("seconds", "wrong", "used"), [((1, 2), 0, True), ((2, 1), 0, False), ((1, 2), 1, False)])
 def test_the_knn_kernel_is_used_only_if_it_is_right_and_faster(monkeypatch, seconds, wrong, used):
     kernel, clock = knn_module._in_triton, iter(seconds)
-    monkeypatch.setattr(knn_module, "median_seconds", lambda *_: next(clock))
+    monkeypatch.setattr("pointsea.ops.cuda.contest.median_seconds", lambda *_: next(clock))
     monkeypatch.setattr(knn_module, "_in_triton", lambda *inputs: kernel(*inputs) + wrong)
     assert knn_module.triton_wins.__wrapped__(DEVICE, 32, 3, 4, clouds=2) == used
+
+
+@settings(max_examples=8)
+@given(st.integers(1, 3), st.integers(2, 70), st.floats(0, 1), st.sampled_from([2, 100]))
+def test_sampling_equals_the_reference_with_ties_and_copies(clouds, size, share, reach):
+    x, count = (
+        torch.randint(reach, (clouds, size, 3), generator=torch.Generator().manual_seed(size)).float(),
+        max(1, int(share * size)),
+    )
+    assert sampling._in_triton(x.to(DEVICE), count).cpu().equal(sampling.farthest_points_reference(x, count))
+
+
+def test_sampling_stays_within_its_cloud_and_is_checked_before_use(monkeypatch):
+    assert sampling._in_triton(torch.full((1, 5, 3), torch.nan, device=DEVICE), 5).tolist() == [[0, 1, 2, 3, 4]]
+    clock = iter((1, 2))
+    monkeypatch.setattr("pointsea.ops.cuda.contest.median_seconds", lambda *_: next(clock))
+    assert sampling.triton_wins.__wrapped__(DEVICE, 32, clouds=2)

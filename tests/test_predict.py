@@ -17,6 +17,7 @@ from pointsea.data.cache import load_dataset
 from pointsea.data.files.cloud import Cloud
 from pointsea.data.files.write import cloud_bytes
 from tests.helpers import ROOT, TINY, cli, survey, write_classes, write_scenes
+from tests.test_resolution import THINNED, build
 
 
 @pytest.fixture(scope="module")
@@ -161,6 +162,16 @@ def test_onnx_runtime_gives_pytorchs_outputs_at_any_size(trained, tmp_path, task
         np.testing.assert_allclose(found, model(**inputs).detach(), rtol=1e-3, atol=1e-3)
     assert json.loads(session.get_modelmeta().custom_metadata_map["pointsea"])["outputs"] == model.classes
     assert str(ROOT).encode() not in (tmp_path / "a.onnx").read_bytes()
+
+
+def test_onnx_runtime_samples_and_interpolates_as_pytorch_does(tmp_path):
+    model = build("normals", THINNED).eval()
+    pointsea.onnx(model, tmp_path / "a.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
+    for count, size in ((1, 6), (3, 77)):
+        clouds = torch.randn(count, size, 3, generator=torch.Generator().manual_seed(0))
+        (found,) = session.run(None, {"clouds": clouds.numpy()})
+        np.testing.assert_allclose(found, model(clouds).detach(), rtol=1e-3, atol=1e-4, equal_nan=False)
 
 
 def test_a_new_folder_with_fewer_classes_is_scored_whole(trained, tmp_path):

@@ -21,7 +21,7 @@ samples: 3
 
 @pytest.mark.parametrize("name", built_ins())
 def test_built_ins_are_valid(name):
-    assert read_spec(name).spec.preset == ("paper" if name.endswith("paper") else "cpu")
+    assert read_spec(name).spec.preset == ("cpu" if name == "quickstart" else name.rpartition("-")[2])
 
 
 def test_a_bare_name_follows_the_preset():

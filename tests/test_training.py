@@ -16,7 +16,7 @@ from pointsea.tasks.classification import Classification
 from pointsea.training import tensor_file
 from pointsea.training.bench import random_problem
 from pointsea.training.machine import borrowed_process
-from pointsea.training.optimiser import Optimiser, learning_rate
+from pointsea.training.optimiser import Optimiser, WeightAverage, learning_rate
 from pointsea.training.retrain import Retraining
 from pointsea.training.trial import TrialRunner
 from tests.helpers import TINY, cli, findings, run_here, scheduled, tiny_spec, write_hdf5
@@ -246,3 +246,15 @@ def test_bench_reports_its_own_peak_and_not_its_parents():
     ballast = np.ones(2**30, np.uint8)
     timing = json.loads(cli("bench", "infer", "--json", "--steps=1", "--set=retrain={cells: 1, points: 32}").stdout)
     assert 2**26 < timing["peak_bytes"] < ballast.nbytes
+
+
+def test_the_average_has_statistics_that_fit_its_weights():
+    network = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2))
+    average, before = WeightAverage(network, 0.5), deepcopy(network.state_dict())
+    for value in network.state_dict().values():
+        value += 4
+    average.update(step=100)
+    average.swap()
+    torch.testing.assert_close(
+        network.state_dict(), {name: own + (2 if own.is_floating_point() else 4) for name, own in before.items()}
+    )

@@ -61,8 +61,8 @@ def _seconds_a_cloud(
         batch = recipe.batch if device.type == "cuda" else max(2, min(recipe.batch, _TIMED_POINTS // recipe.points))
         settings = spec.resolve(config.changes | {f"{stage}.batch": batch})
         step = time_step(stage, settings, manifest.genotypes.get(settings.genotype or ""), device, steps=3)
-        is_bilevel = stage == "search" and not config.trials[0].rounds  # its step takes two batches
-        timed[key] = step["seconds"] / batch / (2 if is_bilevel else 1)
+        batches = registry.load("space", settings.method).search_batches if stage == "search" else 1
+        timed[key] = step["seconds"] / batch / batches
     return {number: timed.get(key, fmean(timed.values())) for number, key in keys.items()}
 
 
@@ -86,12 +86,14 @@ def estimate(manifest: Manifest) -> DryRun:
         for plan in config.trials:
             search_seconds, settings = 0.0, spec.resolve(config.changes)
             searched_on = settings.search.dataset or plan.dataset
-            if plan.search_id and plan.search_id not in searches and not plan.rounds:
-                search_seconds = seconds(config, "search", searched_on)
+            space = registry.load("space", settings.method)
+            if plan.search_id and plan.search_id not in searches:
+                clouds = space.closing_steps(settings) * space.search_batches * settings.search.batch
+                search_seconds = (
+                    rates["search"][config.number] * clouds if plan.rounds else seconds(config, "search", searched_on)
+                )
             searches |= {plan.search_id} if plan.search_id else set()
-            for planned, own in zip(
-                plan.rounds, registry.load("space", settings.method).rounds(settings), strict=False
-            ):
+            for planned, own in zip(plan.rounds, space.rounds(settings), strict=False):
                 if own.trains:
                     search_seconds += len(set(planned.piece_ids) - pieces) * seconds(config, own.trains, searched_on)
                 pieces |= set(planned.piece_ids)

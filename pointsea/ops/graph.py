@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,6 +12,14 @@ from pointsea.ops.dag import MAX_NEIGHBOURS
 
 # Cloud b is rows offsets[b] to offsets[b + 1]. On the host, so that reading it never waits for a GPU.
 Offsets = tuple[int, ...]
+
+
+class Clouds(NamedTuple):
+    points: Tensor  # [N, C]
+    offsets: Offsets
+
+    def apart(self) -> list["Clouds"]:
+        return [Clouds(self.points[start:stop], (0, stop - start)) for start, stop in pairwise(self.offsets)]
 
 
 @dataclass(frozen=True)

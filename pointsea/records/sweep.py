@@ -70,6 +70,15 @@ class Trial:
         return [*self.pieces.values(), *filter(None, [self.search])]
 
     @property
+    def supernet(self) -> Run | None:
+        """The part of its search that recorded theta and beta, if any has."""
+        return next((run for run in self.search_runs if run.epochs and run.epochs[0].architecture), None)
+
+    @property
+    def gap(self) -> float | None:
+        return self.supernet.gap if self.supernet else None
+
+    @property
     def open_round(self) -> tuple[Round, list[int]] | None:
         """The first round of an unfinished search that has unfinished pieces, and their numbers."""
         for planned in () if self.search and self.search.finished else self.plan.rounds:

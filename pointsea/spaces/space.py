@@ -1,7 +1,7 @@
 """What a search space provides. Genotypes cross this interface as JSON objects.
 
 A search is a number of *rounds*, each of *pieces* that can run at once, and then its conclusion. Every piece is
-recorded and resumed on its own. A differentiable search has no rounds: its conclusion is all the work.
+recorded and resumed on its own. A search without rounds does all its work in the conclusion.
 """
 
 from abc import ABC, abstractmethod
@@ -49,6 +49,7 @@ class Space(ABC, Generic[SettingsT]):
     task_presets: Mapping[tuple[str, str], Flat] = {}  # by preset and task: what that task changes
     named_genotypes: Mapping[str, GenotypeJson]
     not_exportable: str | None = None  # why its networks have no ONNX form
+    search_batches = 1  # that a step of its search takes, for estimates
 
     @abstractmethod
     def read_genotype(self, parsed: Any) -> GenotypeJson:
@@ -67,6 +68,10 @@ class Space(ABC, Generic[SettingsT]):
     @abstractmethod
     def search(self, settings: SettingsT, problem: Problem, finished: Finished) -> Work:
         """The conclusion."""
+
+    def closing_steps(self, settings: SettingsT) -> float:
+        """For estimates: how long a conclusion after rounds takes, in steps of the first round."""
+        return 0
 
     @abstractmethod
     def network(self, genotype: GenotypeJson, settings: SettingsT, task: Task) -> TaskNetwork:

@@ -32,8 +32,9 @@ class Classification(Task):
         return F.cross_entropy(outputs, batch.labels, label_smoothing=recipe.label_smoothing)
 
     def augment(self, batch: Batch, random: np.random.Generator, voting: bool = False) -> Batch:
-        shape, reach = (len(batch), 3), 0 if voting else 0.2
-        return batch.transformed(random.uniform(2 / 3, 3 / 2, shape), random.uniform(-reach, reach, shape))
+        shape, reach = (len(batch), 3), 0 if voting else 0.2 * self.augmentation
+        scales = random.uniform((2 / 3) ** self.augmentation, (3 / 2) ** self.augmentation, shape)
+        return batch.transformed(scales, random.uniform(-reach, reach, shape))
 
     def count(self, predictions: Tensor, batch: Batch) -> Counts:
         return confusion_matrix(batch.labels.numpy(), predictions.argmax(-1).numpy(), len(self.about.classes))

@@ -30,8 +30,8 @@ class Task(ABC):
     knows: ClassVar[tuple[str, ...]] = ()  # of `classes` and `point_classes`: those that a model is tied to
     hidden_channels: ClassVar[tuple[str, ...]] = ()  # those that would give the answer away
 
-    def __init__(self, about: About) -> None:
-        self.about = about
+    def __init__(self, about: About, augmentation: float = 1.0) -> None:
+        self.about, self.augmentation = about, augmentation
 
     @classmethod
     def score_name(cls) -> str:

@@ -21,7 +21,7 @@ class Model(nn.Module):
     def __init__(self, settings: Settings, genotype: dict[str, Any], dataset: str, about: About) -> None:
         super().__init__()
         self.settings, self.genotype, self.dataset, self.about = settings, genotype, dataset, about
-        self.task: Task = registry.load("task", settings.task)(about)
+        self.task: Task = registry.load("task", settings.task)(about, settings.augmentation)
         self.network: TaskNetwork = registry.load("space", settings.method).network(genotype, settings, self.task)
 
     @property

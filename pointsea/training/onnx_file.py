@@ -13,6 +13,7 @@ from torch import Tensor
 from pointsea import __version__, registry
 from pointsea.data.batch import Batch
 from pointsea.errors import InputError
+from pointsea.ops import sampling  # noqa: F401 (it registers its operator)
 from pointsea.training.model import Model
 
 _OPSET = 18
@@ -29,6 +30,8 @@ class _OneCloud(torch.nn.Module):
 
 
 def _trace(model: Model) -> Any:
+    from pointsea.training.onnx_sampling import farthest
+
     recipe = model.settings.retrain
     example = torch.linspace(-1, 1, (recipe.fewest_points + 8) * model.task.channels).view(-1, model.task.channels)
     network, inputs = _OneCloud(model).eval(), (example, torch.tensor(0))
@@ -42,7 +45,13 @@ def _trace(model: Model) -> Any:
         network(*inputs)  # fills the operators' caches with real tensors, not the tracer's
         names = ["cloud", "category"]
         program = torch.onnx.export(
-            network, inputs, input_names=names, dynamic_shapes=sizes, opset_version=_OPSET, verbose=False
+            network,
+            inputs,
+            input_names=names,
+            dynamic_shapes=sizes,
+            opset_version=_OPSET,
+            verbose=False,
+            custom_translation_table={torch.ops.pointsea.farthest.default: farthest},
         )
     assert program is not None
     return program.model_proto

@@ -88,11 +88,12 @@ class WeightOptimiser(Optimiser):
 
 
 class WeightAverage(nn.Module):
-    """A moving average of a network's parameters. BatchNorm's statistics stay the live ones."""
+    """A moving average of a network's parameters, and of BatchNorm's statistics: the live ones do not fit them."""
 
     def __init__(self, network: nn.Module, decay: float) -> None:
         super().__init__()
-        self.decay, self.targets = decay, [parameter.detach() for parameter in network.parameters()]
+        self.decay = decay
+        self.targets = [own.detach() for own in (*network.parameters(), *network.buffers()) if own.is_floating_point()]
         self.means = [target.clone() for target in self.targets]
         for number, mean in enumerate(self.means):
             self.register_buffer(f"mean_{number}", mean)
@@ -102,7 +103,7 @@ class WeightAverage(nn.Module):
         torch._foreach_lerp_(self.means, self.targets, 1 - min(self.decay, (1 + step) / (10 + step)))
 
     def swap(self) -> None:
-        """Exchanges the network's parameters with their means."""
+        """Exchanges the network's values with their means."""
         live = [target.clone() for target in self.targets]
         torch._foreach_copy_(self.targets, self.means)
         torch._foreach_copy_(self.means, live)

@@ -34,7 +34,7 @@ class Problem:
         kind = task_for(settings, name, dataset)
         chosen = {"inputs": _inputs(settings, kind, name, dataset), "voxel": settings.voxel or dataset.about.voxel}
         about = dataset.about.model_copy(update=chosen | kind.learn_about(dataset))
-        return cls(kind(about), replace(dataset, about=about), device, seed)
+        return cls(kind(about, settings.augmentation), replace(dataset, about=about), device, seed)
 
     def outputs(self, forward: Forward, batch: Batch) -> Tensor:
         """Under bf16 only linear layers narrow: neighbours, convolutions and statistics stay in float32."""

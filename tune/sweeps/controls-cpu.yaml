@@ -1,11 +1,12 @@
 # What a search must beat, under the same training: a random genotype for each seed, and Table 2's convolutions.
 preset: cpu
 datasets: [modelnet10, modelnet40]
-settings: {search.dataset: modelnet10}
+settings: {search.dataset: modelnet10, search.finalists: 1}
 seeds: [0, 1, 2]
 ablate:
   control:
     searched: {}
+    with heats: {search.finalists: 32}
     random: {genotype: random}
     pointnet++: {genotype: pointnet++}
     dgcnn: {genotype: dgcnn}

@@ -16,7 +16,7 @@ from pointsea.data.files.text import read_table, read_text
 from pointsea.errors import InputError
 
 _TEXT = (".xyz", ".txt", ".csv", ".tsv", ".asc", ".xyzn", ".xyzrgb", ".pts")
-# Imported when needed: trimesh alone takes a second.
+# Imported when needed, as their libraries are slow to load.
 _READERS = {f".{kind}": ("meshes", f"read_{kind}") for kind in ("ply", "obj", "off", "stl")}
 _READERS |= {".las": ("scans", "read_las"), ".laz": ("scans", "read_las"), ".pcd": ("scans", "read_pcd")}
 _READERS |= {".bin": ("scans", "read_kitti")}

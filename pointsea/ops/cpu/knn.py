@@ -8,11 +8,11 @@ from numba import prange
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pointsea.ops.cpu.knn_block import Floats, Rows, nearest_among
+from pointsea.ops.cpu.knn_block import APART, Floats, Rows, nearest_among
 from pointsea.ops.cpu.knn_tree import search_with_tree
 from pointsea.ops.cpu.launch import kernel, use_torch_threads
 from pointsea.ops.cpu.tree import can_split
-from pointsea.ops.graph import Offsets
+from pointsea.ops.graph import Clouds, Offsets
 
 TREE_POINTS, TREE_CHANNELS = 4096, 3  # at least, and at most
 
@@ -27,7 +27,7 @@ def _search_whole(x: Floats, clouds: NDArray[np.int64], rows: Rows, threads: int
             low = max(0, points * np.int64(thread) // threads - before)
             high = min(stop - first, points * (np.int64(thread) + 1) // threads - before)
             if low < high:
-                nearest_among(x, rows[first:stop], (low, high), index)
+                nearest_among(x, rows[first:stop], rows[first + low : first + high], low, index)
 
 
 def knn_fused(x: Tensor, offsets: Offsets, k: int) -> Tensor:
@@ -42,3 +42,22 @@ def knn_fused(x: Tensor, offsets: Offsets, k: int) -> Tensor:
     if whole:
         _search_whole(x.numpy(), np.array(whole), np.arange(len(x), dtype=np.int32), threads, index.numpy())
     return index
+
+
+@kernel
+def _search_apart(x: Floats, bounds: NDArray[np.int64], rows: Rows, index: Rows) -> None:
+    """`bounds` is the offsets of the candidates, and below them those of the queries."""
+    for cloud in prange(bounds.shape[1] - 1):
+        candidates, queries = (
+            rows[bounds[0, cloud] : bounds[0, cloud + 1]],
+            rows[bounds[1, cloud] : bounds[1, cloud + 1]],
+        )
+        nearest_among(x, candidates, queries, np.int64(APART), index)
+
+
+def nearest_fused(among: Clouds, queries: Clouds, k: int) -> Tensor:
+    use_torch_threads()
+    x, first = torch.cat([among.points, queries.points]), len(among.points)
+    index, bounds = torch.empty(len(x), k, dtype=torch.int32), np.array([among.offsets, np.add(queries.offsets, first)])
+    _search_apart(x.numpy(), bounds, np.arange(len(x), dtype=np.int32), index.numpy())
+    return index[first:]

@@ -22,6 +22,7 @@ from pointsea.ops.cpu.simd import (
 Floats = NDArray[np.float32]
 Rows = NDArray[np.int32]
 
+APART = -1
 _QUERIES = 4 * BLOCK_ROWS  # scored together, to reuse each panel of candidates
 
 
@@ -73,8 +74,11 @@ def _select(
 
 
 @helper
-def nearest_among(x: Floats, candidates: Rows, queries: tuple[int, int], index: Rows) -> None:
-    """Fill the rows of `index` of candidates[queries[0]:queries[1]] with their nearest candidates."""
+def nearest_among(x: Floats, candidates: Rows, queries: Rows, own: int, index: Rows) -> None:
+    """Fill the queries' rows of `index` with their nearest candidates. Both are rows of `x`.
+
+    The queries are the candidates from place `own` on, or else `own` is `APART`.
+    """
     points, width = len(candidates), x.shape[1]
     k, depth = index.shape[1], width + 1
     columns = -(-points // (4 * LANES)) * 4 * LANES
@@ -95,16 +99,17 @@ def nearest_among(x: Floats, candidates: Rows, queries: tuple[int, int], index: 
 
     block, scores = np.empty((_QUERIES, depth), np.float32), np.empty((_QUERIES, columns), np.float32)
     work, found = np.empty(columns + groups + LANES, np.float32), np.empty(columns, np.int32)
-    for start in range(queries[0], queries[1], _QUERIES):
-        count = min(_QUERIES, queries[1] - start)
+    for start in range(0, len(queries), _QUERIES):
+        count = min(_QUERIES, len(queries) - start)
         for q in range(count):
             for c in range(depth):
-                block[q, c] = x[candidates[start + q], c] - centre[c] if c < width else 1
+                block[q, c] = x[queries[start + q], c] - centre[c] if c < width else 1
         rows, panels, out = np.int64(block.ctypes.data), np.int64(packed.ctypes.data), np.int64(scores.ctypes.data)
         matmul(out, (rows, depth, 1), (panels, LANES, depth * LANES), (count, depth, columns), np.bool_(False))
         for q in range(count):
-            scores[q, start + q] = np.inf  # a point is its own first neighbour, whatever the rounding
-            nearest = index[candidates[start + q]]
+            itself, nearest = 0 if own == APART else own + start + q, index[queries[start + q]]
+            if own != APART:
+                scores[q, itself] = np.inf  # a point is its own first neighbour, whatever the rounding
             _select(out + q * columns * FLOAT_BYTES, columns, groups, np.int64(work.ctypes.data), found, nearest)
             for j in range(k):  # NaN features leave places unfilled
-                nearest[j] = candidates[nearest[j] if 0 <= nearest[j] < points else start + q]
+                nearest[j] = candidates[nearest[j] if 0 <= nearest[j] < points else itself]

@@ -28,7 +28,7 @@ def _search_leaves(x: Floats, order: Rows, ranges: Ranges, boxes: Floats, leaves
         start, own = ranges[leaf, 0], ranges[leaf, 1] - ranges[leaf, 0]
         # Neighbours within the leaf's parent bound how far each point's true ones can be.
         near, widest = ranges[leaf // 2], 0.0
-        nearest_among(x, order[near[0] : near[1]], (start - near[0], start - near[0] + own), index)
+        nearest_among(x, order[near[0] : near[1]], order[start : start + own], start - near[0], index)
         for q in range(own):
             point, radius = order[start + q], 0.0
             for c in range(x.shape[1]):
@@ -52,7 +52,7 @@ def _search_leaves(x: Floats, order: Rows, ranges: Ranges, boxes: Floats, leaves
                         count += 1
                     break
         if widest > 0:  # else every point already has k copies of itself
-            nearest_among(x, candidates[:count], (np.int64(0), own), index)
+            nearest_among(x, candidates[:count], candidates[:own], np.int64(0), index)
 
 
 @kernel

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import torch
 
 from pointsea.errors import InputError, PointseaError
 from pointsea.records.schema import Forecast, Run
+from pointsea.spaces.candidate import Candidate, scores_of
 from pointsea.spaces.pids import predictors
 from pointsea.spaces.pids.cost import Costs
 from pointsea.spaces.pids.evolution import evolve
@@ -16,27 +16,14 @@ from pointsea.spaces.pids.genotype import Codes, draw, to_codes, to_json
 from pointsea.spaces.pids.network import stage_count
 from pointsea.spaces.pids.predictors import Numbers, unit_range
 from pointsea.spaces.pids.settings import PidsSettings, PredictorName
-from pointsea.spaces.space import Done, GenotypeJson, Work
+from pointsea.spaces.space import Done, GenotypeJson
 from pointsea.training.learner import seed_torch
 from pointsea.training.problem import Problem
-from pointsea.training.retrain import Retraining
 
 FEWEST_SAMPLES = 4
 _MOST_TIMED = 200  # candidates whose latency is measured before giving up
 _OVER_BUDGET = 1e3
 _RANDOM_SHARE, _RANDOM_DRAWS = 0.9, (20, 50_000)
-
-
-class Candidate(Retraining, Work):
-    """An architecture trained for a search: with validation data apart, and never scored on test."""
-
-    def __init__(self, settings: PidsSettings, genotype: GenotypeJson, problem: Problem) -> None:
-        apart = settings.model_copy(update={"retrain": settings.retrain.model_copy(update={"refit": False})})
-        super().__init__(apart, genotype, problem, "")
-        self.stage = "search"
-
-    def outcome(self) -> dict[str, Any]:
-        return {"genotype": self.model.genotype, "result": self.result(final=False)}
 
 
 def _random(problem: Problem, purpose: int, number: int = 0) -> np.random.Generator:
@@ -47,13 +34,6 @@ def sample(settings: PidsSettings, problem: Problem, number: int) -> Candidate:
     """All samples meet the same batches, so their scores differ by less luck."""
     codes = draw(_random(problem, 0, number), 1, stage_count(problem.task))[0]
     return Candidate(settings.for_proxy(), to_json(codes), problem)
-
-
-def scores_of(runs: Sequence[Run], problem: Problem) -> Numbers:
-    """On validation, higher being better."""
-    name = problem.task.score_name()
-    sign = 1 if problem.task.metrics[name] == "max" else -1
-    return sign * np.array([run.result.scores["val"].metrics[name] for run in runs if run.result])
 
 
 def _known(samples: Sequence[Run], problem: Problem) -> tuple[Codes, Numbers]:

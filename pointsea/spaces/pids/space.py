@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pointsea.spaces.candidate import Candidate, scores_of
 from pointsea.spaces.network import TaskNetwork
 from pointsea.spaces.pids import search
 from pointsea.spaces.pids.genotype import NAMED, Genotype
@@ -43,13 +44,13 @@ class Pids(Space[PidsSettings]):
         if round_name == "evolution":
             return search.shortlist(settings, problem, finished["sample"])
         best = finished["evolution"][0].shortlist
-        return search.Candidate(settings, best[number], problem) if number < len(best) else Done({})
+        return Candidate(settings, best[number], problem) if number < len(best) else Done({})
 
     def search(self, settings: PidsSettings, problem: Problem, finished: Finished) -> Work:
         finalists = [run for run in finished.get("finalist", ()) if run.result]
         if not finalists:
             return Done({"genotype": finished["evolution"][0].shortlist[0]})
-        return Done({"genotype": finalists[search.scores_of(finalists, problem).argmax()].genotype})
+        return Done({"genotype": finalists[scores_of(finalists, problem).argmax()].genotype})
 
     def network(self, genotype: GenotypeJson, settings: PidsSettings, task: Task) -> TaskNetwork:
         return Network(Genotype.model_validate(genotype), settings.retrain, task)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from pointsea.data.batch import Batch
 from pointsea.layers import Dense
-from pointsea.ops.graph import for_each_point
+from pointsea.ops.graph import Offsets, for_each_point
 from pointsea.ops.norm import LEAKY, normalise
 from pointsea.tasks.task import Task
 
@@ -20,8 +20,8 @@ class CloudHead(nn.Module):
         )
         self.classifier = task.output(256)
 
-    def forward(self, features: Tensor, batch: Batch) -> Tensor:
-        return self.classifier(self.hidden(self.fusion(features, batch.offsets)), batch)
+    def forward(self, features: Tensor, offsets: Offsets, batch: Batch) -> Tensor:
+        return self.classifier(self.hidden(self.fusion(features, offsets)), batch)
 
 
 class PointHead(nn.Module):
@@ -37,9 +37,9 @@ class PointHead(nn.Module):
         self.hidden = nn.Sequential(nn.Dropout(dropout), Dense(width, -(-width // 2), LEAKY))
         self.classifier = task.output(-(-width // 2))
 
-    def forward(self, features: Tensor, batch: Batch) -> Tensor:
-        pooled = self.fusion(features, batch.offsets)
+    def forward(self, features: Tensor, offsets: Offsets, batch: Batch) -> Tensor:
+        pooled = self.fusion(features, offsets)
         if self.categories:
             pooled = torch.cat([pooled, F.one_hot(batch.labels, self.categories).to(pooled.dtype)], 1)
-        joined = self.of_point(features) + for_each_point(self.of_cloud(pooled), batch.offsets)
+        joined = self.of_point(features) + for_each_point(self.of_cloud(pooled), offsets)
         return self.classifier(self.hidden(normalise(joined.to(features.dtype), self.norm, LEAKY)), batch)

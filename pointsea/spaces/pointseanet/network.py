@@ -11,13 +11,15 @@ from pointsea.data.batch import Batch
 from pointsea.layers import Dense
 from pointsea.ops import dag
 from pointsea.ops.cpu.launch import is_fusable
-from pointsea.ops.graph import Graph, Offsets
+from pointsea.ops.graph import Clouds, Graph, Offsets
 from pointsea.ops.knn import knn
 from pointsea.ops.norm import LINEAR
+from pointsea.ops.pool import pool
 from pointsea.spaces.network import TaskNetwork
 from pointsea.spaces.pointseanet.conv import PointSeaConv
 from pointsea.spaces.pointseanet.genotype import EDGES, NODES, Convolution, Genotype, operations
 from pointsea.spaces.pointseanet.heads import CloudHead, PointHead
+from pointsea.spaces.pointseanet.resolution import PatchStem, Thinning, Upsampling
 from pointsea.spaces.pointseanet.settings import SearchSettings, Shape
 from pointsea.tasks.task import Task
 
@@ -56,7 +58,9 @@ class Neighbours(nn.Module):
 class Cell(nn.Module):
     """From two inputs to the last four states side by side, [N, 4 width]."""
 
-    def __init__(self, inputs: Sequence[int], width: int, wires: Sequence[Wire], convs: Sequence[Convolution]) -> None:
+    def __init__(
+        self, inputs: Sequence[int], width: int, wires: Sequence[Wire], convs: Sequence[Convolution], relative: bool
+    ) -> None:
         super().__init__()
         self.wires = wires
         self.inputs = nn.ModuleList(Dense(size, width) for size in inputs)
@@ -66,12 +70,15 @@ class Cell(nn.Module):
                 self.operations.append(PointSeaConv(width, convs[wire.conv].pairs, convs[wire.conv].aggregation))
             else:
                 self.operations.append(Dense(width, width) if wire.operation == "mlp" else nn.Identity())
+        self.position = Dense(3, width, LINEAR) if relative else None
 
-    def forward(self, states: list[Tensor], graph: Graph | None, mixture: Mixture | None) -> Tensor:
+    def forward(self, states: list[Tensor], xyz: Tensor, graph: Graph | None, mixture: Mixture | None) -> Tensor:
         """`states` are the two inputs after `self.inputs`. Wires come in order of their nodes."""
+        position = self.position(xyz) if self.position else None  # linear, so a difference holds the relative one
         for number, (wire, operation) in enumerate(zip(self.wires, self.operations, strict=True)):
             x, share = states[wire.source], mixture.wires[number] if mixture else None
             if wire.conv is not None:
+                x = x if position is None else x + position
                 out = operation(x, graph, mixture.convs[wire.conv] if mixture else None, share)
             elif wire.operation == "mlp":
                 out = operation(x, share=share)
@@ -87,14 +94,26 @@ class Cell(nn.Module):
 class Network(TaskNetwork):
     def __init__(self, wires: Sequence[Wire], convs: Sequence[Convolution], shape: Shape, task: Task) -> None:
         super().__init__()
-        sizes = [3 * shape.width] * 2 + [(NODES + 1) * shape.width] * shape.cells
-        self.graph = shape.graph if any(wire.conv is not None for wire in wires) else None
+        has_convs, per_point = any(wire.conv is not None for wire in wires), task.framing.per_point
+        self.graph = shape.graph if has_convs else None
         self.neighbours = Neighbours(shape.k)
-        self.stem = Dense(task.channels, sizes[0], LINEAR)
-        self.cells = nn.ModuleList(Cell(sizes[i : i + 2], shape.width, wires, convs) for i in range(shape.cells))
-        self.head = (PointHead if task.framing.per_point else CloudHead)(
-            sum(sizes[1:]), shape.embedding, shape.dropout, task
+        self.sampling = Thinning(shape.stem_stride, shape.patch, shape.k) if shape.stem_stride > 1 else None
+        self.thinning = Thinning(shape.stride, shape.k, shape.k) if shape.stride > 1 else None
+        sizes, finer = [3 * shape.width], [task.channels] if self.sampling else []
+        self.stem = (
+            PatchStem(task.channels, shape.width, sizes[0]) if self.sampling else Dense(task.channels, sizes[0], LINEAR)
         )
+        self.cells = nn.ModuleList()
+        for width in shape.widths:
+            if self.thinning and self.cells:
+                finer.append(sum(sizes))
+                sizes = sizes[-1:]
+            self.cells.append(Cell((sizes * 2)[-2:], width, wires, convs, shape.relative and has_convs))
+            sizes.append((NODES + 1) * width)
+        features, self.upsampling = sum(sizes), nn.ModuleList()
+        for size in reversed(finer if per_point else []):
+            self.upsampling.append(Upsampling(features, size, features := (NODES + 1) * shape.width, shape.k))
+        self.head = (PointHead if per_point else CloudHead)(features, shape.embedding, shape.dropout, task)
 
     @classmethod
     def of(cls, genotype: Genotype, shape: Shape, task: Task) -> "Network":
@@ -109,18 +128,32 @@ class Network(TaskNetwork):
         return cls(wires, [blank] * settings.convs, settings, task)
 
     def forward(self, batch: Batch, mixture: Mixture | None = None) -> Tensor:
-        order = _spatial_order(batch) if self.graph == "xyz" else None
+        # Sampling starts from a cloud's first point, so another order would keep other points.
+        order = _spatial_order(batch) if self.graph == "xyz" and not (self.sampling or self.thinning) else None
         points = batch.points if order is None else batch.points.index_select(0, order)
-        graph = self.neighbours(points[:, :3], batch.offsets) if self.graph == "xyz" else None
-        outputs = [self.stem(points)] * 2
-        for cell in self.cells:
+        clouds, graph, finer = Clouds(points[:, :3], batch.offsets), None, []
+        if self.sampling:
+            finer.append((points, clouds))
+            patches = self.sampling(clouds)
+            clouds, outputs = patches.centres, [self.stem(points, patches)]
+        else:
+            outputs = [self.stem(points)]
+        for number, cell in enumerate(self.cells):
             assert isinstance(cell, Cell)
-            states = [dense(x) for dense, x in zip(cell.inputs, outputs[-2:], strict=True)]
-            if self.graph == "features":
-                graph = self.neighbours(states[1], batch.offsets)
-            outputs.append(cell(states, graph, mixture))
-        features = torch.cat(outputs[1:], -1)
-        return self.head(features if order is None else features.index_select(0, order.argsort()), batch)
+            if self.thinning and number:
+                finer += [(torch.cat(outputs, -1), clouds)] if self.upsampling else []
+                patches = self.thinning(clouds)
+                clouds, graph, outputs = patches.centres, None, [pool(outputs[-1], patches.members)]
+            states = [dense(x) for dense, x in zip(cell.inputs, (outputs * 2)[-2:], strict=True)]
+            if self.graph == "features" or (self.graph and graph is None):
+                graph = self.neighbours(states[1] if self.graph == "features" else clouds.points, clouds.offsets)
+            outputs.append(cell(states, clouds.points, graph, mixture))
+        features = torch.cat(outputs, -1)
+        for upsampling, (skipped, fine) in zip(self.upsampling, reversed(finer), strict=False):
+            features, clouds = upsampling(features, clouds, skipped, fine), fine
+        if order is not None:
+            features = features.index_select(0, order.argsort())
+        return self.head(features, clouds.offsets, batch)
 
 
 def _spatial_order(batch: Batch) -> Tensor | None:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from pointsea.data.batch import to_device
 from pointsea.ops import dag
-from pointsea.records.schema import EpochResult
-from pointsea.spaces.pointseanet.genotype import EDGES, derive, operations
+from pointsea.records.schema import EpochResult, Run
+from pointsea.spaces.pointseanet.drawing import Weights, shortlist
+from pointsea.spaces.pointseanet.genotype import EDGES, operations
 from pointsea.spaces.pointseanet.network import Mixture, Network
 from pointsea.spaces.pointseanet.settings import SearchSettings
 from pointsea.spaces.space import GenotypeJson, Work
@@ -92,7 +92,7 @@ class BilevelSearch(Learner, Work):
         self.architecture.step(self.settings.arch_lr)
         return loss
 
-    def probabilities(self) -> tuple[NDArray[np.floating], NDArray[np.floating]]:
+    def probabilities(self) -> Weights:
         theta, beta = (own.double().softmax(-1).numpy(force=True) for own in (self.logits["theta"], self.beta))
         return theta, beta
 
@@ -120,10 +120,13 @@ class BilevelSearch(Learner, Work):
         return EpochResult(val_score=relaxed, discrete_score=discrete, architecture=json.dumps(architecture))
 
     def outcome(self) -> dict[str, Any]:
-        return {"genotype": self.genotype()}
+        return {"genotype": self.genotype()} if self.settings.finalists == 1 else {}
 
     def genotype(self) -> GenotypeJson:
-        found = derive(
-            *self.probabilities(), self.settings.associations, self.settings.aggregation, self.settings.min_convs
-        )
+        (found,) = shortlist(self.probabilities(), self.settings, self.random("shortlist"), count=1)
         return found.model_dump(mode="json")
+
+
+def final_weights(supernet: Run) -> Weights:
+    recorded = json.loads(supernet.epochs[-1].architecture or "")
+    return np.array(recorded["theta"]), np.array(recorded["beta"])

@@ -4,18 +4,23 @@ from typing import Any
 
 import numpy as np
 
-from pointsea.spaces.pointseanet.genotype import EDGES, NAMED, Genotype, derive, operations
+from pointsea.spaces.pointseanet.drawing import shortlist, uniform
+from pointsea.spaces.pointseanet.genotype import NAMED, Genotype
+from pointsea.spaces.pointseanet.heats import Heats, field_sizes
 from pointsea.spaces.pointseanet.network import Network
-from pointsea.spaces.pointseanet.search import BilevelSearch
+from pointsea.spaces.pointseanet.search import BilevelSearch, final_weights
 from pointsea.spaces.pointseanet.settings import PRESETS, TASK_PRESETS, PointSeaNetSettings
-from pointsea.spaces.space import Finished, GenotypeJson, Space
+from pointsea.spaces.space import Finished, GenotypeJson, RoundPlan, Space, Work
 from pointsea.tasks.task import Task
 from pointsea.training.problem import Problem
+
+_FINALIST_SHARE = 1 / 7  # of a supernet's step, about, is what a finalist's takes
 
 
 class PointSeaNet(Space[PointSeaNetSettings]):
     settings = PointSeaNetSettings
     presets, task_presets = PRESETS, TASK_PRESETS
+    search_batches = 2
     named_genotypes = {name: genotype.model_dump(mode="json") for name, genotype in NAMED.items()}
 
     def read_genotype(self, parsed: Any) -> GenotypeJson:
@@ -23,12 +28,27 @@ class PointSeaNet(Space[PointSeaNetSettings]):
 
     def random_genotype(self, settings: PointSeaNetSettings, problem: Problem) -> GenotypeJson:
         search, random = settings.search, np.random.default_rng(problem.seed)
-        theta = random.random((len(EDGES), len(operations(search.convs)) + 1))
-        beta = random.random(search.candidates().shape) * search.candidates()
-        return derive(theta, beta, search.associations, search.aggregation, search.min_convs).model_dump(mode="json")
+        return shortlist(uniform(search), search, random, count=1, strongest=False)[0].model_dump(mode="json")
 
-    def search(self, settings: PointSeaNetSettings, problem: Problem, finished: Finished) -> BilevelSearch:
+    def rounds(self, settings: PointSeaNetSettings) -> list[RoundPlan]:
+        return [RoundPlan("supernet", 1, settings.of_supernet(), "search")] if settings.search.finalists > 1 else []
+
+    def piece(
+        self, settings: PointSeaNetSettings, problem: Problem, round_name: str, number: int, finished: Finished
+    ) -> Work:
         return BilevelSearch(settings.search, problem)
+
+    def search(self, settings: PointSeaNetSettings, problem: Problem, finished: Finished) -> Work:
+        search, random = settings.search, np.random.default_rng([problem.seed, 1])  # not a random genotype's draws
+        if search.finalists == 1:
+            return BilevelSearch(search, problem)
+        return Heats(
+            search, shortlist(final_weights(finished["supernet"][0]), search, random, search.finalists), problem
+        )
+
+    def closing_steps(self, settings: PointSeaNetSettings) -> float:
+        search = settings.search
+        return (search.finalists > 1) * sum(field_sizes(search.finalists)) * search.heat_steps * _FINALIST_SHARE
 
     def network(self, genotype: GenotypeJson, settings: PointSeaNetSettings, task: Task) -> Network:
         return Network.of(Genotype.model_validate(genotype), settings.retrain, task)
