@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test test-docs lint install
 
 demo: .venv/.product
 	$(BIN)/pointsea sweep quickstart --out runs/quickstart
 
 test: .venv/.tools
-	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m 'not commands'
+
+test-docs: .venv/.tools
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m commands
 
 # mypy reads the tree as it is installed, with tune/ and analysis/ inside the package.
 lint: .venv/.tools

@@ -17,6 +17,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from tests.documented import commands
 from tests.helpers import ROOT
 
 ADDRESSES = {"head": "198.18.0.2", "worker": "198.18.0.3"}
@@ -113,7 +114,10 @@ def run(scratch):
         text = text.replace(f"REPLACE_{name}", value)
     (config := scratch / "cluster.yaml").write_text(text)
 
+    ran = []
+
     def ray(command, *arguments, check=True):
+        ran.append(" ".join(["ray", command, "$cluster", *arguments]).replace(SWEEP, "$out").replace(f"{scratch}/", ""))
         ray_command = [Path(sysconfig.get_path("scripts"), "ray"), command, config, *arguments]
         done = subprocess.run(ray_command, cwd=ROOT, stdin=subprocess.DEVNULL, capture_output=True, text=True)
         assert done.returncode == 0 or not check, done.stdout + done.stderr
@@ -156,6 +160,8 @@ def run(scratch):
     assert pd.read_parquet(scratch / "tables" / "trials.parquet")["state"].tolist() == ["complete"] * 3
     for trial in trials():  # down to their timings, so no saved epoch was run again
         assert trial.run.epochs[: len(before := saved.get(trial.plan.id, []))] == before
+    for line in (" ".join(words) for words in commands("clusters", inline=False) if words[0] == "ray"):
+        assert any(own.startswith(line) for own in ran), f"{line} is documented, but was not run"
     print("The sweep ran on both nodes, lost its head, and resumed to the end.")
 
 

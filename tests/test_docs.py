@@ -12,22 +12,13 @@ from pointsea.spaces.pointseanet.space import POINTSEANET
 from pointsea.tune.spec import Spec
 from pointsea.tune.spec_file import built_ins, read_spec
 from pointsea.yaml_file import parse_yaml
-from tests.helpers import ROOT, python
-
-PAGES = {file: file.read_text() for file in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
-
-
-def page(name):
-    return PAGES[ROOT / "docs" / f"{name}.md"]
+from tests.documented import PAGES, blocks, page
+from tests.helpers import python
 
 
 def examples(language):
-    blocks = [
-        (file, block)
-        for file, text in PAGES.items()
-        for block in re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
-    ]
-    return pytest.mark.parametrize("example", [pytest.param(block, id=file.stem) for file, block in blocks])
+    found = [pytest.param(block, id=name) for name in PAGES for block in blocks(name, language)]
+    return pytest.mark.parametrize("example", found)
 
 
 @examples("python")
@@ -46,8 +37,8 @@ def test_example_genotypes_are_valid(example):
 
 
 def test_links_lead_somewhere():
-    for file, text in PAGES.items():
-        for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+    for name, file in PAGES.items():
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page(name)):
             assert Path(file.parent, target).exists(), (file, target)
 
 

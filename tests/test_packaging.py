@@ -1,4 +1,5 @@
 import ast
+import json
 import os
 import shutil
 import subprocess
@@ -10,6 +11,8 @@ import zipfile
 import pandas as pd
 import pytest
 
+import pointsea
+from tests.documented import blocks, commands
 from tests.helpers import ROOT, TINY, python, write_spec
 
 SOURCES = {"pointsea": "pointsea", "tune": "pointsea/tune", "analysis": "pointsea/analysis"}
@@ -54,36 +57,7 @@ def test_one_trial_needs_neither_ray_nor_optuna(clouds, tmp_path):
     assert "'complete': 1" in python(code, tmp_path, clouds)
 
 
-PLUGIN = """
-import numpy as np, torch
-from pointsea.data.about import About
-from pointsea.data.framing import Subsets
-from pointsea.data.source import Sample, Source
-from pointsea.tasks.task import Output, Task
-
-class Slabs(Source):
-    needs_folder, synthetic = False, True
-    def files(self, folder): return []
-    def about(self, folder): return About(task="sides")
-    def samples(self, folder):
-        for n, split in enumerate(["train"] * 32 + ["val", "test"] * 4):
-            points = np.random.default_rng(n).normal(size=(8 + n % 9, 4))
-            yield Sample(f"slab{n}", split, points, targets=(points[:, 1] > 0).astype(int))
-
-class Sides(Task):
-    metrics, framing = {"error": "min"}, Subsets
-    def output(self, hidden): return Output(hidden, 2)
-    def loss(self, outputs, batch, recipe): return torch.nn.functional.cross_entropy(outputs, batch.targets)
-    def augment(self, batch, random, voting=False): return batch
-    def count(self, predictions, batch):
-        return np.array([(predictions.argmax(-1) != batch.targets).sum().item(), len(predictions)])
-    def scores(self, counts): return {"error": float(counts[0] / counts[1])}
-
-SLABS = Slabs()
-"""
-
-
-def test_the_wheel_runs_outside_the_checkout_with_a_users_own_task_and_dataset(tmp_path):
+def test_the_wheel_runs_outside_the_checkout_with_the_guides_dataset_task_and_space(tmp_path):
     source, site = (
         tmp_path / "source",
         tmp_path / "venv" / "lib" / f"python{sysconfig.get_python_version()}" / "site-packages",
@@ -105,33 +79,33 @@ def test_the_wheel_runs_outside_the_checkout_with_a_users_own_task_and_dataset(t
 
     # The dependencies come from the tests' environment, and pointsea from the wheel alone.
     venv.create(tmp_path / "venv")
-    install = [
-        "-m",
-        "pip",
-        "--python",
-        tmp_path / "venv" / "bin" / "python",
-        "install",
-        "--no-deps",
-        "--no-index",
-        wheel,
-    ]
-    subprocess.run([sys.executable, *install], check=True, capture_output=True)
     (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
-    (site / "slabs.py").write_text(PLUGIN)
-    (plugin := site / "slabs-1.dist-info").mkdir()
-    (plugin / "METADATA").write_text("Name: slabs\nVersion: 1\n")
-    (plugin / "entry_points.txt").write_text(
-        "[pointsea.datasets]\nslabs = slabs:SLABS\n[pointsea.tasks]\nsides = slabs:Sides\n"
-    )
+    own_python = tmp_path / "venv" / "bin" / "python"
+    programs = {
+        "pip": [sys.executable, "-m", "pip", "--python", own_python],
+        "pointsea": [own_python, "-m", "pointsea"],
+    }
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    environment |= {"PIP_NO_INDEX": "1", "PIP_NO_DEPS": "1", "PIP_NO_BUILD_ISOLATION": "0"}  # pip reads 0 as "on"
 
-    (work := tmp_path / "work").mkdir()
+    def run(program, *arguments):
+        subprocess.run([*programs[program], *arguments], cwd=work, env=environment, check=True)
+
+    (package := (work := tmp_path / "work") / "my-package").mkdir(parents=True)
+    (package / "my_package.py").write_text("\n".join(blocks("extending", "python")))
+    (package / "pyproject.toml").write_text(*blocks("extending", "toml"))
+    run("pip", "install", "--force-reinstall", wheel)
+    for command in commands("extending", inline=False):
+        run(*command)
+    candidates = pointsea.tables(work / "runs" / "slabs")["candidates"]
+    found = json.loads((work / "runs" / "slabs" / "genotype.json").read_text())
+    assert (len(candidates), found) == (3, json.loads(candidates.sort_values("val_score")["genotype"].iloc[0]))
+
     for name in ("tune.py", "analysis.py"):
         (work / name).write_text("raise SystemExit('this is the script of a user')")
     spec = write_spec(work / "spec.yaml", {"datasets": ["slabs"], "settings": TINY | {"retrain.epochs": 20}})
-    command = [tmp_path / "venv" / "bin" / "python", "-m", "pointsea", "sweep", spec, "--out", "out"]
-    subprocess.run(
-        command, cwd=work, env={name: value for name, value in os.environ.items() if name != "PYTHONPATH"}, check=True
-    )
+    run("pointsea", "sweep", spec, "--dry-run")
+    run("pointsea", "sweep", spec, "--out", "out")
     (row,) = pd.read_parquet(work / "out" / "tables" / "trials.parquet").to_dict("records")
     assert (row["task"], row["metric"], row["synthetic"], row["test_score"] < 0.2) == ("sides", "error", True, True)
     assert list(site.rglob("conv_kernel*.nbi"))  # the workers compiled, and cached, the wheel's own kernels

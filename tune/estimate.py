@@ -11,10 +11,11 @@ import torch
 
 from pointsea import registry
 from pointsea.data.cache import load_dataset
+from pointsea.data.dataset import Dataset
 from pointsea.records.schema import Config, Manifest, Stage, describe_changes
 from pointsea.settings import Flat, Recipe
 from pointsea.training import machine
-from pointsea.training.bench import time_step
+from pointsea.training.bench import largest_problem, time_step
 from pointsea.training.problem import Problem
 from pointsea.tune.plan import listed_configs, make_config
 from pointsea.tune.spec import Spec
@@ -47,7 +48,7 @@ def _examples(spec: Spec, manifest: Manifest) -> Iterable[Flat]:
 
 
 def _seconds_a_cloud(
-    spec: Spec, manifest: Manifest, configs: list[Config], stage: Stage, device: torch.device
+    spec: Spec, manifest: Manifest, configs: list[Config], stage: Stage, datasets: dict[str, Dataset], device: torch.device
 ) -> dict[int, float]:
     """The time that one training cloud adds to an epoch, by config."""
     keys = {
@@ -60,7 +61,8 @@ def _seconds_a_cloud(
         recipe: Recipe = getattr(spec.resolve(config.changes), stage)
         batch = recipe.batch if device.type == "cuda" else max(2, min(recipe.batch, _TIMED_POINTS // recipe.points))
         settings = spec.resolve(config.changes | {f"{stage}.batch": batch})
-        step = time_step(stage, settings, manifest.genotypes.get(settings.genotype or ""), device, steps=3)
+        genotype = manifest.genotypes.get(settings.genotype or "")
+        step = time_step(stage, settings, genotype, largest_problem(settings, datasets, device), steps=3)
         batches = registry.load("space", settings.method).search_batches if stage == "search" else 1
         timed[key] = step["seconds"] / batch / batches
     return {number: timed.get(key, fmean(timed.values())) for number, key in keys.items()}
@@ -72,7 +74,7 @@ def estimate(manifest: Manifest) -> DryRun:
     configs = [make_config(spec, manifest, number, changes) for number, changes in enumerate(_examples(spec, manifest))]
     datasets = {name: load_dataset(name, record.path) for name, record in manifest.data.items()}
     stages: tuple[Stage, ...] = ("search", "retrain")
-    rates = {stage: _seconds_a_cloud(spec, manifest, configs, stage, device) for stage in stages}
+    rates = {stage: _seconds_a_cloud(spec, manifest, configs, stage, datasets, device) for stage in stages}
 
     def seconds(config: Config, stage: Stage, dataset: str) -> float:
         passes = config.settings[f"{stage}.epochs"] * config.settings[f"{stage}.subset"]

@@ -52,7 +52,7 @@ def _locate(source: str, preset: object) -> Path:
     file = Path(source).expanduser()
     if file.exists() and not file.is_dir():
         return file
-    for name in (source, f"{source}-{preset or 'cpu'}"):
+    for name in (source, f"{source}-{preset}", f"{source}-cpu"):
         if name in built_ins():
             return _BUILT_INS / f"{name}.yaml"
     if file.is_dir():

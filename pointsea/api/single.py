@@ -89,7 +89,7 @@ def bench(
     from pointsea import registry
     from pointsea.errors import InputError, unknown
     from pointsea.training import machine
-    from pointsea.training.bench import time_step
+    from pointsea.training.bench import random_problem, time_step
     from pointsea.tune.plan import find_genotype
     from pointsea.tune.spec_file import read_spec
 
@@ -104,9 +104,6 @@ def bench(
     if trained != batch:
         settings = settings.model_copy(update={"retrain": settings.retrain.model_copy(update={"batch": batch})})
     machine.prepare_process(threads)
-    genotype = find_genotype(
-        settings.genotype or next(iter(registry.load("space", settings.method).named_genotypes)),
-        settings.method,
-        named.folder,
-    )
-    return time_step(job, settings, genotype, machine.pick_device(device), steps)
+    name = settings.genotype or next(iter(registry.load("space", settings.method).named_genotypes), None)
+    genotype = find_genotype(name, settings.method, named.folder)
+    return time_step(job, settings, genotype, random_problem(settings, job, machine.pick_device(device)), steps)

@@ -21,7 +21,7 @@ Set = Annotated[
 Address = Annotated[
     str | None, Option(metavar="RAY", help="A running Ray cluster; auto on its head. Default: start a local Ray.")
 ]
-Preset = Annotated[str, Option(help="cpu or paper.")]
+Preset = Annotated[str, Option(help="tiny, cpu, fast or paper.")]
 Seed = Annotated[int, Option(help="Decides every random draw.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Threads = Annotated[int | None, Option(help="CPU threads. Default: PyTorch's.")]

@@ -1,8 +1,8 @@
-"""Times the step that trials run, on random clouds at the paper's sizes."""
+"""Times the step that trials run, on random clouds or on a sweep's own."""
 
 import resource
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -51,8 +51,14 @@ def random_problem(settings: Settings, job: BenchJob, device: torch.device) -> P
         channels={name: column for column, name in enumerate(extra, start=3)},
         targets=random.integers(classes, size=len(points)),
     )
-    every_point = settings.model_copy(update={"voxel": 0.1 / recipe.points**0.5})
-    return replace(Problem.of(every_point, "", dataset, device), precision=pick_precision(settings.precision, device))
+    return largest_problem(settings.model_copy(update={"voxel": 0.1 / recipe.points**0.5}), {"": dataset}, device)
+
+
+def largest_problem(settings: Settings, datasets: Mapping[str, Dataset], device: torch.device) -> Problem:
+    """On the dataset with the largest clouds. Made-up labels would not suit a user's own task."""
+    name = max(datasets, key=lambda name: datasets[name].sizes.max())
+    problem = Problem.of(settings, name, datasets[name], device)
+    return replace(problem, precision=pick_precision(settings.precision, device))
 
 
 def make_step(
@@ -88,9 +94,8 @@ def _peak_bytes(device: torch.device) -> int:
 
 
 def time_step(
-    job: BenchJob, settings: Settings, genotype: dict[str, Any] | None, device: torch.device, steps: int
+    job: BenchJob, settings: Settings, genotype: dict[str, Any] | None, problem: Problem, steps: int
 ) -> Timing:
-    step = make_step(job, settings, genotype, random_problem(settings, job, device))
-    seconds = median_seconds(step, steps, device)
+    seconds = median_seconds(make_step(job, settings, genotype, problem), steps, problem.device)
     recipe = settings.search if job == "search" else settings.retrain
-    return Timing(job=job, batch=recipe.batch, seconds=seconds, peak_bytes=_peak_bytes(device))
+    return Timing(job=job, batch=recipe.batch, seconds=seconds, peak_bytes=_peak_bytes(problem.device))

@@ -14,7 +14,7 @@ from pointsea.records.schema import DataRecord, Stage
 from pointsea.records.store import Store
 from pointsea.settings import Flat
 from pointsea.training import machine
-from pointsea.training.bench import time_step
+from pointsea.training.bench import largest_problem, time_step
 from pointsea.training.job import Checkup, Finding
 from pointsea.training.trial import explain, load_same_data
 
@@ -47,9 +47,10 @@ def _kernels(gpus: float) -> str:
     return f"{path}, within {compare_with_reference(conv, device):.0e} of the reference"
 
 
-def _step(stage: Stage, flat: Flat, gpus: float) -> str:
+def _step(stage: Stage, flat: Flat, data: dict[str, DataRecord], gpus: float) -> str:
     settings = registry.load("space", flat["method"]).settings.from_flat(flat)
-    timing = time_step(stage, settings, None, machine.claim_device(gpus), steps=1)
+    datasets = {name: load_same_data(name, record) for name, record in data.items()}
+    timing = time_step(stage, settings, None, largest_problem(settings, datasets, machine.claim_device(gpus)), steps=1)
     return f"batch {timing['batch']}: {timing['seconds']:.2f} s, peak {timing['peak_bytes'] / 2**30:.1f} GiB"
 
 
@@ -64,7 +65,7 @@ def examine(checkup: Checkup, node: str, cpus: int, gpus: float) -> list[Finding
         checks.append(("folder", partial(_folder, checkup.folder, checkup.marker_name, node)))
     if checkup.steps:
         checks.append(("kernels", partial(_kernels, gpus)))
-    checks += [(f"{stage} step", partial(_step, stage, flat, gpus)) for stage, flat in checkup.steps.items()]
+    checks += [(f"{stage} step", partial(_step, stage, flat, checkup.data, gpus)) for stage, flat in checkup.steps.items()]
     findings = []
     for name, check in checks:
         try:

@@ -60,7 +60,7 @@ def _trace(model: Model) -> Any:
 def onnx_bytes(model: Model) -> bytes:
     """The graph of one cloud, scanned over the batch: the network's offsets are Python numbers, which would fix it."""
     if not (find_spec("onnx") and find_spec("onnxscript")):
-        raise InputError("exporting needs the extra `onnx`: pip install 'pointsea[onnx]'")
+        raise InputError("exporting needs the extra `onnx`: in pointsea's checkout, run pip install '.[onnx]'")
     if obstacle := registry.load("space", model.settings.method).not_exportable:
         raise InputError(f"a {model.settings.method} model cannot be exported: {obstacle}")
     from onnx import TensorProto, helper

@@ -1,7 +1,7 @@
 """Successive halving among a search's finalists. This is not in the paper, which keeps the strongest genotype.
 
 A supernet's weights say little about how a genotype does alone. Its first few hundred steps say a great deal, if all
-finalists meet the same batches (the summed training losses of Ru et al., 2021).
+finalists meet the same batches.
 """
 
 from collections.abc import Sequence
