@@ -132,12 +132,14 @@ PRESETS: dict[str, Flat] = {
         | {"optimizer": "adam", "lr": 1e-3, "min_lr": 1e-5, "weight_decay": 1e-4},
     ),
     "cpu": _stages(_CPU, _SHORT_SEARCH, {"cells": 2, "width": 32, "k": 10, "embedding": 256, "epochs": 16}),
-    "fast": _stages(
-        _CPU | {"stem_stride": 8, "relative": True},
+    "fast": {"augmentation": 0.5}
+    | _stages(
+        _CPU | {"stem_stride": 8, "k": 8, "relative": True},
         _SHORT_SEARCH
-        | {"points": 512, "k": 8, "epochs": 2, "dropout": 0.1, "max_cost": 32, "finalists": 24, "heat_steps": 96},
-        {"points": 1024, "patch": 24, "cells": 2, "stride": 4, "width": 32, "growth": 2, "k": 8, "embedding": 256}
-        | {"epochs": 80, "lr": 5e-3, "warmup": 0.1, "weight_decay": 0.1, "dropout": 0.3, "weight_average": 0.998},
+        | {"points": 512, "k": 8, "epochs": 2, "dropout": 0.1, "heat_steps": 96}
+        | {"first_pair": "e3", "min_convs": 2, "max_cost": 26},  # two whole convolutions: more gained nothing here
+        {"points": 1024, "patch": 24, "cells": 2, "stride": 4, "width": 32, "growth": 2, "embedding": 256}
+        | {"epochs": 60, "lr": 5e-3, "warmup": 0.1, "weight_decay": 0.1, "dropout": 0.3, "weight_average": 0.998},
     ),
     "tiny": _stages(
         _CPU | {"points": 64, "cells": 1, "width": 16, "k": 8, "embedding": 128, "lr": 1e-2, "dropout": 0.1},
