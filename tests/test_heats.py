@@ -73,7 +73,10 @@ def test_the_papers_choice_comes_first_unless_it_is_too_dear():
 
 
 def test_limits_that_no_draw_comes_near():
-    generous, mean = (settings({"search.max_cost": limit, "search.min_convs": 6, "search.associations": ["e2", "e3"]}).search for limit in (10**6, 5))
+    generous, mean = (
+        settings({"search.max_cost": limit, "search.min_convs": 6, "search.associations": ["e2", "e3"]}).search
+        for limit in (10**6, 5)
+    )
     assert cell_cost(shortlist(uniform(generous), generous, np.random.default_rng(0), 1, False)[0], 4) > 50
     with pytest.raises(InputError, match=r"within search\.max_cost \(5\)"):
         shortlist(uniform(mean), mean, np.random.default_rng(0), 1)
@@ -85,7 +88,7 @@ def test_each_heat_halves_the_field():
 
 def test_the_one_finalist_that_can_solve_the_task_wins():
     """A normal cannot be told from a point alone, and e1 never sees a neighbour."""
-    finalists = [everywhere("e1"), NAMED["pointwise-cnn"].model_copy(update={"cell": [[("mlp", 0), ("skip", 1)]] * 3})]
+    finalists = [everywhere("e1"), Genotype(cell=[[("mlp", 0), ("skip", 1)]] * 3, convs=[])]
     finalists.append(everywhere("e3", "e2", "e2"))
     changes = {"task": "normals", "search.points": 128, "search.heat_steps": 40, "search.k": 8}
     learner = run(heats(finalists, changes, "furniture"))

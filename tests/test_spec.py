@@ -209,3 +209,9 @@ def test_an_ablation_runs_its_base_once(clouds):
 def test_clouds_smaller_than_points_are_used_whole_and_the_user_is_told(caplog):
     plan({"settings": {"retrain.points": 5000}}, None, None)
     assert "retrain.points is 5000, but the clouds of shapes have at most 1024" in caplog.text
+
+
+@pytest.mark.parametrize(("preset", "file"), [("paper", "table9-paper"), ("tiny", "table9-cpu")])
+def test_a_bare_name_takes_any_preset(preset, file):
+    named = read_spec("table9", {"preset": preset})
+    assert (named.name, named.spec.preset) == (file, preset)

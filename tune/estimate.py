@@ -48,7 +48,12 @@ def _examples(spec: Spec, manifest: Manifest) -> Iterable[Flat]:
 
 
 def _seconds_a_cloud(
-    spec: Spec, manifest: Manifest, configs: list[Config], stage: Stage, datasets: dict[str, Dataset], device: torch.device
+    spec: Spec,
+    manifest: Manifest,
+    configs: list[Config],
+    stage: Stage,
+    datasets: dict[str, Dataset],
+    device: torch.device,
 ) -> dict[int, float]:
     """The time that one training cloud adds to an epoch, by config."""
     keys = {

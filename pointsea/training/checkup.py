@@ -65,7 +65,9 @@ def examine(checkup: Checkup, node: str, cpus: int, gpus: float) -> list[Finding
         checks.append(("folder", partial(_folder, checkup.folder, checkup.marker_name, node)))
     if checkup.steps:
         checks.append(("kernels", partial(_kernels, gpus)))
-    checks += [(f"{stage} step", partial(_step, stage, flat, checkup.data, gpus)) for stage, flat in checkup.steps.items()]
+    checks += [
+        (f"{stage} step", partial(_step, stage, flat, checkup.data, gpus)) for stage, flat in checkup.steps.items()
+    ]
     findings = []
     for name, check in checks:
         try:

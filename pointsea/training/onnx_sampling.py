@@ -4,7 +4,7 @@ from onnxscript import FLOAT, INT64, script
 from onnxscript import opset18 as op
 
 
-@script()
+@script()  # type: ignore[untyped-decorator]
 def farthest(cloud: FLOAT, count: INT64) -> INT64:
     zero, one = op.Constant(value_ints=[0]), op.Constant(value_ints=[1])
     rows, latest = zero, zero

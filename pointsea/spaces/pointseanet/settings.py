@@ -115,7 +115,7 @@ _CPU = {"points": 128, "graph": "xyz", "batch": 32, "optimizer": "adamw", "lr": 
 _CPU |= {"weight_decay": 0.05, "label_smoothing": 0.2}
 
 # In a search this short, skips win unless the convolutions first get to learn, and quickly.
-_SHORT_SEARCH = {"cells": 1, "width": 16, "k": 9, "embedding": 128, "epochs": 6}
+_SHORT_SEARCH: Flat = {"cells": 1, "width": 16, "k": 9, "embedding": 128, "epochs": 6}
 _SHORT_SEARCH |= {"lr": 1e-2, "arch_lr": 1e-2, "arch_warmup": 0.5, "min_convs": 4, "finalists": 16}
 
 
