@@ -95,8 +95,8 @@ def scripts():
 
 def lay_out(folder, text, request):
     """What the commands' placeholders stand for."""
-    for name in ("MODELNET10", "MODELNET40"):
-        for shard in write_hdf5(folder / name, test=12 + 3 * (name == "MODELNET40")).glob("*.h5"):
+    for classes in (10, 40):
+        for shard in write_hdf5(folder / f"MODELNET{classes}", classes, train=120, test=40).glob("*.h5"):
             with h5py.File(shard, "a") as file:
                 file["normal"] = file["data"] / np.linalg.norm(file["data"], axis=-1, keepdims=True)
     shutil.copytree(write_classes(folder / "FOLDER") / "ball", folder / "new-clouds")
@@ -111,7 +111,7 @@ def lay_out(folder, text, request):
         (folder / "PLAIN_SCRIPT").symlink_to(os.environ.get("POINTSEA_TEST_PLAIN") or pytest.skip("no plain script"))
 
 
-@pytest.mark.parametrize("script", scripts())
+@pytest.mark.parametrize("script", list(scripts()))
 def test_commands_run(script, tmp_path, request, monkeypatch):
     lay_out(tmp_path, " ".join(map(shlex.join, script)), request)
     monkeypatch.setenv("PYTHONPATH", str(ROOT))

@@ -52,6 +52,7 @@ def test_every_setting_key_and_built_in_is_documented():
     assert not [
         key for key in PIDS.settings.types() if not re.search(rf"`(retrain\.)?({key}|{key.partition('.')[2]})`", pages)
     ]
+    assert not [name for name in POINTSEANET.named_genotypes if f"`{name}`" not in page("method")]
     assert not [key for key in Options.model_fields if f"`{key}`" not in page("data")]
     assert not [name for name in registry.registered("task") if f"| `{name}` |" not in page("tasks")]
     assert not [key for key in Spec.model_fields if f"| `{key}` |" not in page("sweeps")]

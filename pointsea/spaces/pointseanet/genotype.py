@@ -81,6 +81,10 @@ def derive(
     return Genotype.model_validate({"cell": cell, "convs": convs})
 
 
+def _found(cell: list[list[Edge]], *convs: list[str]) -> Genotype:
+    return Genotype.model_validate({"cell": cell, "convs": [{"pairs": pairs} for pairs in convs]})
+
+
 def _in_fixed_cell(*convs: dict[str, Any]) -> Genotype:
     """Four convolutions and one MLP: with two levels, the 13 matrices a cell of the paper's network."""
     first, second = "conv0", f"conv{len(convs) - 1}"
@@ -96,4 +100,15 @@ NAMED = {
     "rs-cnn": _in_fixed_cell({"pairs": [["e1", "e2", "e3", "e4"]]}),
     "pointweb": _in_fixed_cell({"pairs": [["e1", "e3"]], "aggregation": "sum"}),
     "pointwise-cnn": _in_fixed_cell({"pairs": [["e1", "e5"]], "aggregation": "sum"}),
+    # docs/method.md has the commands that found these.
+    "found-fast": _found(
+        [[("skip", 0), ("conv0", 1)], [("skip", 0), ("mlp", 2)], [("skip", 1), ("conv1", 3)]],
+        ["e3", "e1", "e1"],
+        ["e3", "e5", "e3"],
+    ),
+    "found-tiny": _found(
+        [[("conv1", 0), ("conv1", 1)], [("conv0", 0), ("mlp", 2)], [("conv1", 1), ("mlp", 3)]],
+        ["e5", "e3", "e2"],
+        ["e3", "e2", "e1"],
+    ),
 }
