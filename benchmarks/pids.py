@@ -10,6 +10,7 @@ import argparse
 import json
 import sys
 from contextlib import nullcontext
+from itertools import cycle
 from pathlib import Path
 from statistics import median
 
@@ -56,7 +57,7 @@ def one(folder, case, form):
         network, clouds = learner.model.network, next(learner.feed.micro_batches(0, 0))[0]
         index = Pyramid(clouds.points, clouds.offsets, network.cell.item(), network.caps.tolist()).around(0, 0).index
         float(np.sum(problem.dataset.points))  # so that the mapped data is resident before, not during
-        before, steps = memory("VmRSS"), iter(range(learner.steps_per_epoch))
+        before, steps = memory("VmRSS"), cycle(range(learner.steps_per_epoch))
         seconds = median_seconds(lambda: learner.step(0, next(steps)), 9, problem.device)
     neighbours = (index >= 0).sum().item() / len(index)
     print(
