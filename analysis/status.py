@@ -54,6 +54,6 @@ def status_of(sweep: Sweep, out_of_time: bool = False) -> Status:
         },
         trials=frames.trials(merged),
         configs=configs.set_index(configs["config"].to_numpy(int)).loc[order].reset_index(drop=True),
-        best_model=sweep.store.where(f"{sweep.trials_of(ranked[0])[0].folder}/{MODEL}") if ranked else None,
+        best_model=sweep.store.where(f"{sweep.trials_of(best)[0].folder}/{MODEL}") if (best := sweep.best()) else None,
         out_of_time=out_of_time,
     )

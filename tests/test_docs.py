@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from pointsea import registry
+from pointsea.analysis.drawings import draw
 from pointsea.analysis.schema import COLUMNS
 from pointsea.data.sources.listing import Options
 from pointsea.spaces.pids.space import PIDS
@@ -13,7 +14,7 @@ from pointsea.tune.spec import Spec
 from pointsea.tune.spec_file import built_ins, read_spec
 from pointsea.yaml_file import parse_yaml
 from tests.documented import PAGES, blocks, page
-from tests.helpers import python
+from tests.helpers import ROOT, python
 
 
 def examples(language):
@@ -65,3 +66,9 @@ def test_the_documented_schema_is_the_real_one(table):
     rows = re.findall(r"^\| (`.*?) \| (\w+) \|", section, re.MULTILINE)
     documented = {name: kind for names, kind in rows for name in re.findall(r"`(\w+)`", names)}
     assert documented == {name: str(kind) for name, kind in COLUMNS[table].items()}
+
+
+def test_the_readmes_pictures_are_the_products():
+    assert {file.stem: file.read_text() for file in (ROOT / "docs" / "found-fast").glob("*.svg")} == draw(
+        POINTSEANET.named_genotypes["found-fast"]
+    )

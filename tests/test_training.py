@@ -206,6 +206,7 @@ def test_refit_trains_on_validation_and_reports_no_validation_score(clouds, tmp_
         "clouds", tmp_path, data=clouds, genotype="dgcnn", overrides=TINY | {"retrain.refit": True}, quiet=True
     )
     assert (status.trials["val_score"].isna().all(), status.trials["test_score"].notna().all()) == (True, True)
+    assert pointsea.load_model(status.best_model).settings.retrain.refit
 
 
 def test_divergence_is_recorded_and_stops_no_other_trial(clouds, tmp_path):

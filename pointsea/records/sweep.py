@@ -195,7 +195,9 @@ class Sweep:
         return [self.configs[number] for _, number in order]
 
     def best(self) -> Config | None:
-        return next(iter(self.ranked()), None)
+        """On validation. A lone config needs no score, which `retrain.refit` would leave it without."""
+        lone = [config for config in self.configs.values() if len(self.configs) == 1]
+        return next((config for config in self.ranked() or lone if self.state_of(config) == "complete"), None)
 
     def pareto(self) -> set[int]:
         """The complete configs that no other equals or beats on every objective."""

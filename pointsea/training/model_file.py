@@ -31,8 +31,7 @@ def find_model(source: Location, dataset: str | None = None) -> tuple[Location, 
             raise InputError(f"{source} is no sweep folder, and holds no {MODEL}")
         return store.where(inside[-1]), None
     sweep = Sweep(source)
-    config = sweep.best() or (sweep.configs.get(0) if len(sweep.configs) == 1 else None)
-    if config is None or sweep.state_of(config) != "complete":
+    if (config := sweep.best()) is None:
         raise InputError(f"{store.location} has no complete config with a validation score: give a model file")
     trials = sweep.trials_of(config)
     trial = next((trial for trial in trials if trial.plan.dataset == dataset), trials[0])

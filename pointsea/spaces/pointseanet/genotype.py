@@ -102,9 +102,9 @@ NAMED = {
     "pointwise-cnn": _in_fixed_cell({"pairs": [["e1", "e5"]], "aggregation": "sum"}),
     # docs/method.md has the commands that found these.
     "found-fast": _found(
-        [[("skip", 0), ("conv0", 1)], [("skip", 0), ("mlp", 2)], [("skip", 1), ("conv1", 3)]],
-        ["e3", "e1", "e1"],
-        ["e3", "e5", "e3"],
+        [[("conv1", 0), ("mlp", 1)], [("conv0", 0), ("skip", 1)], [("conv0", 1), ("conv0", 2)]],
+        ["e3", "e1", "e4"],
+        ["e3", "e3", "e3"],
     ),
     "found-tiny": _found(
         [[("conv1", 0), ("conv1", 1)], [("conv0", 0), ("mlp", 2)], [("conv1", 1), ("mlp", 3)]],
