@@ -43,6 +43,7 @@ def clouds(tmp_path_factory):
 def aws(monkeypatch):
     """A boto3 session on moto, which every AWS client in this process and its children is sent to."""
     import boto3
+    from moto.moto_api._internal.models import moto_api_backend
     from moto.server import ThreadedMotoServer
 
     server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
@@ -52,3 +53,4 @@ def aws(monkeypatch):
         monkeypatch.setenv(name, "testing")
     yield boto3.Session(region_name="us-east-1")
     server.stop()
+    moto_api_backend.reset()  # what a test made belongs to the process, not the server

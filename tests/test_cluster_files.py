@@ -34,13 +34,15 @@ def test_ray_accepts_each_file_and_adds_nothing_unsafe(name):
         assert "--disable-usage-stats" in config[f"{node}_start_ray_commands"][-1]
 
 
-@pytest.mark.skipif(not shutil.which("aws"), reason="needs the AWS CLI")
 def test_aws_bootstraps_and_starts_a_spot_worker(aws):
     ec2, stacks = (aws.client(name, region_name="us-west-2") for name in ("ec2", "cloudformation"))
-    values = {"BUCKET": "sweeps", "YOUR_IP": "203.0.113.7", "VPC": ec2.describe_vpcs()["Vpcs"][0]["VpcId"]}
-    (deploy,) = (command[1:] for command in commands("clusters") if command[0] == "aws")
-    filled = [re.sub("|".join(values), lambda found: values[found[0]], word) for word in deploy]
-    subprocess.run(["aws", "--endpoint-url", os.environ["AWS_ENDPOINT_URL"], *filled], cwd=ROOT, check=True)
+    values = {"Bucket": "sweeps", "SshFrom": "203.0.113.7/32", "VpcId": ec2.describe_vpcs()["Vpcs"][0]["VpcId"]}
+    stacks.create_stack(
+        StackName="pointsea",
+        TemplateBody=(CLUSTERS / "aws-access.yaml").read_text(),
+        Parameters=[{"ParameterKey": key, "ParameterValue": value} for key, value in values.items()],
+        Capabilities=["CAPABILITY_NAMED_IAM"],
+    )
     group = stacks.describe_stacks()["Stacks"][0]["Outputs"][0]["OutputValue"]
     image = ec2.describe_images(Owners=["amazon"])["Images"][0]["ImageId"]
     text = (
@@ -63,8 +65,19 @@ def test_aws_bootstraps_and_starts_a_spot_worker(aws):
         provider.terminate_node(node)
     assert provider.non_terminated_nodes({}) == []
     rules = [rule for own in ec2.describe_security_groups()["SecurityGroups"] for rule in own["IpPermissions"]]
-    assert [source["CidrIp"] for rule in rules for source in rule["IpRanges"]] == ["203.0.113.7/32"]
+    assert [source["CidrIp"] for rule in rules for source in rule["IpRanges"]] == [values["SshFrom"]]
     assert not any("ray-autoscaler" in role["RoleName"] for role in aws.client("iam").list_roles()["Roles"])
+
+
+@pytest.mark.skipif(not shutil.which("aws"), reason="needs the AWS CLI")
+def test_the_documented_command_deploys_the_stack(aws):
+    ec2 = aws.client("ec2", region_name="us-west-2")
+    values = {"BUCKET": "sweeps", "YOUR_IP": "203.0.113.7", "VPC": ec2.describe_vpcs()["Vpcs"][0]["VpcId"]}
+    (deploy,) = (command[1:] for command in commands("clusters") if command[0] == "aws")
+    filled = [re.sub("|".join(values), lambda found: values[found[0]], word) for word in deploy]
+    subprocess.run(["aws", "--endpoint-url", os.environ["AWS_ENDPOINT_URL"], *filled], cwd=ROOT, check=True)
+    profiles = aws.client("iam").list_instance_profiles()["InstanceProfiles"]
+    assert {own["InstanceProfileName"] for own in profiles} == {"pointsea-head", "pointsea-worker"}
 
 
 def test_the_slurm_script_runs_a_sweep_on_one_node(clouds, tmp_path):

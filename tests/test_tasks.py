@@ -137,7 +137,7 @@ def spec_for(task, **keys):
     }
     return {
         "datasets": [dataset],
-        "settings": TINY | sizes | {"task": task} | ({"voxel": 0.4} if task == "scenes" else {}),
+        "settings": TINY | sizes | {"task": task, "search.min_convs": 4} | ({"voxel": 0.4} if task == "scenes" else {}),
         **keys,
     }
 
