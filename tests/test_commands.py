@@ -85,7 +85,7 @@ def brief(words):
 
 def scripts():
     """A page's commands build on each other. A benchmark of speed stands alone."""
-    for name in PAGES:
+    for name in sorted(PAGES, key=lambda name: name != "results"):  # the longest first, so that no worker ends alone
         own = [words for words in commands(name) if not re.fullmatch("|".join(ELSEWHERE), shlex.join(words))]
         alone = [words for words in own if benchmark(words) in BRIEF_BENCHMARKS]
         yield from (pytest.param([words], id=benchmark(words)) for words in alone)
@@ -114,7 +114,9 @@ def lay_out(folder, text, request):
 @pytest.mark.parametrize("script", list(scripts()))
 def test_commands_run(script, tmp_path, request, monkeypatch):
     lay_out(tmp_path, " ".join(map(shlex.join, script)), request)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    # Tests run side by side, where threads that spin while they wait would starve each other.
+    for name, value in {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "passive"}.items():
+        monkeypatch.setenv(name, value)
     assert python(RUNNER, json.dumps(list(map(brief, script))), cwd=tmp_path).endswith("finished\n")
     for words in script:
         assert "--out" not in words or (tmp_path / words[words.index("--out") + 1]).exists()
