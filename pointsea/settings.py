@@ -44,6 +44,14 @@ class UsedByRandomGenotype:
     """
 
 
+class Added:
+    """Declares a setting that an earlier release lacked, as in `Annotated[float, Added]`.
+
+    Its default must be what that release did, because stored sweeps and models get the default. At its default, or
+    without effect, it is no part of a search's id, so that a stored sweep that is extended still shares its searches.
+    """
+
+
 def as_list(value: Any) -> Any:
     """Wrap a lone string in a list, so that users may write `red` for `[red]`."""
     return [value] if isinstance(value, str) else value
@@ -126,6 +134,10 @@ class RetrainRecipe(WholeTraining):
     """Whether to train on the validation samples too. The trial then has no validation score."""
     votes: Annotated[int, UsedFrom("retrain")] = Field(10, ge=1)
     """The number of passes over the test set whose predictions are combined for `test_score_voted`."""
+    init: Annotated[str | None, UsedFrom("retrain"), Added] = None
+    """A trained model to fine-tune. Its architecture is kept, and its last layer too if the classes are the same."""
+    freeze: Annotated[bool, UsedFrom("retrain"), Added] = False
+    """With `init`, whether only the network's head learns, while its body keeps the model's weights."""
 
 
 class Settings(Strict, use_attribute_docstrings=True):
@@ -170,6 +182,16 @@ class Settings(Strict, use_attribute_docstrings=True):
     """For scenes, the side of the cubes in each of which one point is kept, in the files' units."""
     augmentation: float = Field(1.0, ge=0, le=2)
     """For classification and retrieval, the strength of the random scaling and shifting. 0 turns both off."""
+    rotation: Annotated[Literal["none", "upright", "any"] | None, Added] = None
+    """How training turns clouds: not at all, about the vertical, or in `any` direction. By default, as its task."""
+    mirror: Annotated[bool | None, Added] = None
+    """Whether training shows half of the clouds as their mirror images. By default, only scenes are mirrored."""
+    jitter: Annotated[float, Added] = Field(0.0, ge=0)
+    """The standard deviation of training's noise on coordinates, in an object's radii or in a scene's voxels."""
+    balance: Annotated[Literal["none", "weights", "sampling"], Added] = "none"
+    """How rare classes are made to count: by `weights` in the loss, or by `sampling` them more often."""
+    metric: Annotated[str | None, Added] = None
+    """The metric that is the score: any of the task's, or one class's, as `f1/aneurysm`."""
     search: SearchRecipe
     """The settings of the search."""
     retrain: Annotated[RetrainRecipe, UsedFrom("retrain")]
@@ -193,6 +215,12 @@ class Settings(Strict, use_attribute_docstrings=True):
     def types(cls) -> dict[str, ValueType]:
         """Return the type of every setting by its dotted name, as tables store it."""
         return {key: _value_type(field.annotation) for key, field in _fields(cls).items()}
+
+    @classmethod
+    @cache
+    def added(cls) -> frozenset[str]:
+        """Return the names of the settings that are declared `Added`."""
+        return frozenset(key for key in _fields(cls) if Added in _declarations(cls, key))
 
     @classmethod
     def defaults(cls) -> Flat:
@@ -234,7 +262,9 @@ class Settings(Strict, use_attribute_docstrings=True):
 
     def of_search(self) -> Flat:
         """Return the settings that the search depends on. With the data and the seed, they make up its id."""
-        return {key: value for key, value in self.applicable().items() if self.shapes_search(key)}
+        values, defaults = self.applicable(), self.defaults()
+        unused = {key for key in self.added() if values[key] == defaults[key] or not self.applies(key)}
+        return {key: value for key, value in values.items() if self.shapes_search(key) and key not in unused}
 
     def of_round(self, name: str) -> Flat:
         """Return the settings that one round depends on, for its `RoundPlan`.
@@ -261,6 +291,8 @@ class Settings(Strict, use_attribute_docstrings=True):
             return self.task == "scenes"
         if key == "augmentation":
             return self.task in ("classification", "retrieval")
+        if key == "retrain.freeze":
+            return self.retrain.init is not None
         if key.endswith(".compactness") and self.task != "retrieval":
             return False
         if self.genotype is None or not key.startswith("search."):

@@ -64,6 +64,8 @@ class DataRecord(BaseModel):
     """The split that gives the final scores. It is `val` if the dataset has no test labels."""
     folds: tuple[str, int] | None = None
     """If the dataset is one fold of a cross-validation, the name of that and its number of folds."""
+    fold: str | None = None
+    """For one of the folds that the spec's `folds` made, its name in tables, such as `1`. `folds` names its dataset."""
 
 
 class Dimension(BaseModel):

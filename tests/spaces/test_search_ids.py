@@ -51,10 +51,13 @@ def specs_and_changes(name):
 
 
 def digest(name):
-    """Hash each config's ids, and its settings, of which those that do not apply are None."""
+    """Hash each config's ids, and the settings that release 0.1.0 had, of which those that do not apply are None."""
     manifest = SimpleNamespace(data=defaultdict(lambda: SimpleNamespace(fingerprint="data")))
     configs = [make_config(spec, manifest, 0, changes) for spec, changes in specs_and_changes(name)]
     assert configs
+    for config in configs:
+        for key in registry.load("space", config.settings["method"]).settings.added():
+            del config.settings[key]
     dumped = json.dumps([config.model_dump(mode="json") for config in configs], sort_keys=True)
     return hashlib.sha256(dumped.encode()).hexdigest()[:16]
 
