@@ -1,7 +1,23 @@
 """Confusion matrices and their scores. The tables use them to pool folds, so this module does not import torch."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
+
+CLASS_SCORES = ("precision", "recall", "f1", "iou")
+
+# Each of these metrics is the mean of one class score. The mean is over the classes that occur in the truth, so that
+# every model is averaged over the same ones.
+_MEANS = {
+    "class_accuracy": "recall",
+    "balanced_accuracy": "recall",
+    "recall": "recall",
+    "precision": "precision",
+    "f1": "f1",
+    "miou": "iou",
+}
+CONFUSION_METRICS = ("accuracy", *_MEANS)
 
 
 def confusion_matrix(truth: NDArray[np.int64], predicted: NDArray[np.int64], classes: int) -> NDArray[np.int64]:
@@ -10,18 +26,95 @@ def confusion_matrix(truth: NDArray[np.int64], predicted: NDArray[np.int64], cla
     return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
 
 
-def confusion_scores(counts: NDArray[np.number]) -> dict[str, float | None]:
-    """Return a confusion matrix's mIoU, accuracy and class accuracy, or None for each if nothing was counted.
+def class_scores(counts: NDArray[np.number]) -> dict[str, NDArray[np.float64]]:
+    """Return each class's precision, recall, F1 and IoU.
 
-    Both means are over the classes that occur in the truth, so that every model is averaged over the same ones.
-    Predicting any other class still lowers the IoU of the true one.
+    A class that occurs but is never predicted has a precision of 0, as in scikit-learn. A class that does not occur in
+    the truth has no scores: they are NaN. Predicting it still lowers the scores of the true classes.
+
+    Args:
+        counts: A confusion matrix, [true class, predicted class]. The sums of its rows are the classes' supports.
+
+    Returns:
+        An array [classes] under each name in `CLASS_SCORES`.
+
+    Example:
+        >>> class_scores(np.array([[3, 1], [0, 1]]))["precision"].tolist()
+        [1.0, 0.5]
     """
-    right, total = np.diag(counts), counts.sum(1)
-    union, occurs = total + counts.sum(0) - right, total > 0
-    if not occurs.any():
-        return dict.fromkeys(("miou", "accuracy", "class_accuracy"))
+    right, support, predicted = np.diag(counts), counts.sum(1), counts.sum(0)
+    fractions = {
+        "precision": (right, predicted),
+        "recall": (right, support),
+        "f1": (2 * right, support + predicted),
+        "iou": (right, support + predicted - right),
+    }
     return {
-        "miou": float(np.mean(right[occurs] / union[occurs])),
-        "accuracy": float(right.sum() / total.sum()),
-        "class_accuracy": float(np.mean(right[occurs] / total[occurs])),
+        name: np.where(support > 0, above / np.maximum(below, 1), np.nan) for name, (above, below) in fractions.items()
+    }
+
+
+def class_aucs(truth: NDArray[np.int64], probabilities: NDArray[np.floating]) -> NDArray[np.float64]:
+    """Return each class's area under the ROC curve, against all other classes, as [classes].
+
+    It is the chance that a sample of the class gets a higher probability for it than another sample does, with ties
+    counting half. It is NaN for a class that no sample has, or that all have.
+
+    Args:
+        truth: Each sample's class, [samples]. A negative one means unlabelled, and is not counted.
+        probabilities: [samples, classes].
+    """
+    truth, probabilities = truth[truth >= 0], probabilities[truth >= 0]
+    aucs = np.full(probabilities.shape[1], np.nan)
+    for label in np.unique(truth):
+        members, others = probabilities[truth == label, label], np.sort(probabilities[truth != label, label])
+        if len(others):
+            beaten = (others.searchsorted(members, "left") + others.searchsorted(members, "right")) / 2
+            aucs[label] = beaten.mean() / len(others)
+    return aucs
+
+
+def mean_of_defined(values: NDArray[np.float64]) -> float | None:
+    """Return the mean of the values that are not NaN, or None if there are none."""
+    defined = values[~np.isnan(values)]
+    return float(defined.mean()) if len(defined) else None
+
+
+def follows_from_confusion(metric: str) -> bool:
+    """Return whether `confusion_score` knows a metric. AUC, for one, needs more than a confusion matrix."""
+    kind, slash, _ = metric.partition("/")
+    return kind in CLASS_SCORES if slash else metric in CONFUSION_METRICS
+
+
+def confusion_score(counts: NDArray[np.number], metric: str, classes: Sequence[str] = ()) -> float | None:
+    """Return one metric of a confusion matrix, or None if nothing that it covers was counted.
+
+    Args:
+        counts: The confusion matrix, [true class, predicted class].
+        metric: One of `CONFUSION_METRICS`, or one class's score, such as `f1/aneurysm`.
+        classes: The names of the classes, which only one class's score needs.
+
+    Raises:
+        KeyError: The metric is unknown.
+        ValueError: The class is unknown.
+
+    Example:
+        >>> confusion_score(np.array([[3, 1], [0, 1]]), "iou/aneurysm", ["vessel", "aneurysm"])
+        0.5
+    """
+    if metric == "accuracy":
+        return float(np.trace(counts) / counts.sum()) if counts.any() else None
+    kind, slash, name = metric.partition("/")
+    if slash:
+        return mean_of_defined(class_scores(counts)[kind][[classes.index(name)]])
+    return mean_of_defined(class_scores(counts)[_MEANS[metric]])
+
+
+def confusion_scores(counts: NDArray[np.number]) -> dict[str, float | None]:
+    """Return a confusion matrix's mIoU, accuracy and class accuracy, or None for each if nothing was counted."""
+    by_class = class_scores(counts)
+    return {
+        "miou": mean_of_defined(by_class["iou"]),
+        "accuracy": confusion_score(counts, "accuracy"),
+        "class_accuracy": mean_of_defined(by_class["recall"]),
     }

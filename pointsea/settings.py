@@ -19,6 +19,8 @@ from pointsea.errors import InputError, describe, unknown
 Flat = dict[str, Any]
 """Values of settings by their dotted names."""
 ValueType = Literal["bool", "int", "float", "string", "strings"]
+Rotation = Literal["none", "upright", "any"]
+Balance = Literal["none", "weights", "sampling"]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 MAX_WHOLE_NUMBER = 2**53  # above it, Optuna's floats and readers of JSON lose digits
@@ -74,8 +76,8 @@ class Recipe(Strict, use_attribute_docstrings=True):
     """The number of clouds in each training step. BatchNorm needs at least two."""
     micro_batch: int | None = Field(None, ge=2)
     """The number of clouds in each forward pass, if gradients are to be accumulated to save memory."""
-    optimizer: Literal["sgd", "nesterov", "adam", "adamw"]
-    """The optimiser of the weights. `nesterov` is SGD with Nesterov's momentum."""
+    optimizer: Literal["sgd", "nesterov", "adam", "adamw", "muon"]
+    """The optimiser. `nesterov` is SGD with Nesterov's momentum, and `muon` leaves all but hidden matrices to AdamW."""
     lr: float = Field(gt=0)
     """The highest learning rate. After the warm-up, it falls along a cosine at every step."""
     min_lr: float = Field(0.0, ge=0)
@@ -177,18 +179,18 @@ class Settings(Strict, use_attribute_docstrings=True):
     precision: Literal["fp32", "auto"] = "fp32"
     """`fp32` computes in float32. `auto` uses bfloat16 for matrix products on hardware that has it."""
     channels: Annotated[tuple[str, ...], BeforeValidator(as_list)] | None = None
-    """The inputs of each point beside x, y and z: field names, `normals` or `colour`. By default, the dataset's."""
+    """The inputs of each point beside x, y and z: fields, `normals`, `colour`, `size` or `height`."""
     voxel: float | None = Field(None, gt=0)
     """For scenes, the side of the cubes in each of which one point is kept, in the files' units."""
     augmentation: float = Field(1.0, ge=0, le=2)
     """For classification and retrieval, the strength of the random scaling and shifting. 0 turns both off."""
-    rotation: Annotated[Literal["none", "upright", "any"] | None, Added] = None
-    """How training turns clouds: not at all, about the vertical, or in `any` direction. By default, as its task."""
+    rotation: Annotated[Rotation | None, Added] = None
+    """How training turns clouds: `none`, `upright` (about the vertical) or `any`. By default, only scenes turn."""
     mirror: Annotated[bool | None, Added] = None
     """Whether training shows half of the clouds as their mirror images. By default, only scenes are mirrored."""
-    jitter: Annotated[float, Added] = Field(0.0, ge=0)
+    jitter: Annotated[float, Added] = Field(0.0, ge=0, le=10)
     """The standard deviation of training's noise on coordinates, in an object's radii or in a scene's voxels."""
-    balance: Annotated[Literal["none", "weights", "sampling"], Added] = "none"
+    balance: Annotated[Balance, Added] = "none"
     """How rare classes are made to count: by `weights` in the loss, or by `sampling` them more often."""
     metric: Annotated[str | None, Added] = None
     """The metric that is the score: any of the task's, or one class's, as `f1/aneurysm`."""
@@ -291,6 +293,8 @@ class Settings(Strict, use_attribute_docstrings=True):
             return self.task == "scenes"
         if key == "augmentation":
             return self.task in ("classification", "retrieval")
+        if key == "balance":
+            return self.task not in ("retrieval", "normals", "oriented-normals")
         if key == "retrain.freeze":
             return self.retrain.init is not None
         if key.endswith(".compactness") and self.task != "retrieval":

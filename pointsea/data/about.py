@@ -22,6 +22,7 @@ class About(Strict):
         point_ids: The number that stands for each point class in files, and so in predictions.
         parts: For part segmentation, the indices of the point classes that each class of cloud can have.
         inputs: The channels that a network gets beside x, y and z. With None, it gets them all.
+        measures: For objects, which of `size` and `height` a network gets after those channels.
         spreads: The mean and standard deviation, over the training samples, of each channel that is neither a colour
             nor a normal. Preparation measures them, and batches are standardised with them.
         columns: The names that the user gave to the columns of files without a header.
@@ -29,6 +30,7 @@ class About(Strict):
             scales it into the unit sphere. `local` centres it, keeps its scale, and puts its floor at height zero.
             A source must yield its samples in this frame, and `predict` brings new files into it.
         up: The axis that points up.
+        upright: Whether that axis means anything. If not, as with `rotation: any`, scenes get no heights.
         mesh_up: The axis that points up in mesh files, if that is another.
         voxel: The edge of the cubes in each of which a scene keeps one point. With None, it is set from the spacing
             of the training points.
@@ -51,10 +53,12 @@ class About(Strict):
     point_ids: list[int] = []
     parts: list[list[int]] = []
     inputs: list[str] | None = None
+    measures: list[str] = []
     spreads: dict[str, tuple[float, float]] = {}
     columns: list[str] = []
     frame: Literal["given", "sphere", "local"] = "given"
     up: Axis = "y"
+    upright: bool = True
     mesh_up: Axis | None = None
     voxel: float | None = None
     rules: int = 1

@@ -40,6 +40,7 @@ class Batch:
         targets: Each point's label, [N], with -1 for none, or its values, [N, d]. None if the dataset has neither.
         normals: Each point's true normal, [N, 3], if the dataset has normals. They need not be among the inputs.
         normal_column: The first of three columns of `points` that hold normals, if normals are among the inputs.
+        weights: In training with `balance: weights`, the weight in the loss of each cloud, [B], or each point, [N].
 
     Example:
         >>> batch = Batch(torch.ones(5, 3), offsets=(0, 2, 5), labels=torch.tensor([0, 1]))
@@ -55,6 +56,7 @@ class Batch:
     targets: Tensor | None = None
     normals: Tensor | None = None
     normal_column: int | None = None
+    weights: Tensor | None = None
     # After a copy to a device: `points` as they were then, and the original on the host.
     _copied: tuple[Tensor, Tensor] | None = field(default=None, repr=False, compare=False)
 
@@ -93,19 +95,29 @@ class Batch:
             shift: What is added to each cloud afterwards, [B, 3].
         """
         matrices = linear if linear.ndim == 3 else linear[:, None] * np.eye(3)
-
-        def by_point(values: Floats) -> Tensor:
-            return to_device(np.repeat(values.astype(np.float32), np.diff(self.offsets), 0), self.points.device)
-
-        def product(rows: Tensor, x: Tensor) -> Tensor:
-            return rows[..., 0] * x[:, :1] + rows[..., 1] * x[:, 1:2] + rows[..., 2] * x[:, 2:3]
-
-        points, normals, column = self.points.clone(), self.normals, self.normal_column
-        xyz = product(by_point(linear), points) if linear.ndim == 3 else by_point(linear) * points[:, :3]
-        points[:, :3] = xyz + (0 if shift is None else by_point(shift))
+        normals, column = self.normals, self.normal_column
+        # One matrix for all of a cloud's channels is quicker than cutting its coordinates and normals out of each row.
+        whole = np.tile(np.eye(self.points.shape[1]), (len(self), 1, 1))
+        whole[:, :3, :3] = matrices
         if normals is not None or column is not None:
-            inverse = by_point(np.linalg.inv(matrices).swapaxes(1, 2))  # normals transform by the inverse transpose
-            normals = None if normals is None else F.normalize(product(inverse, normals))
+            inverse = np.linalg.inv(matrices).swapaxes(1, 2)  # normals transform by the inverse transpose
+            normals = None if normals is None else F.normalize(self._multiplied(normals, inverse))
             if column is not None:
-                points[:, column : column + 3] = F.normalize(product(inverse, points[:, column:]))
+                whole[:, column : column + 3, column : column + 3] = inverse
+        points = self._multiplied(self.points, whole)
+        if shift is not None:
+            shifts = np.zeros((len(self), points.shape[1]), np.float32)
+            shifts[:, :3] = shift
+            points += to_device(np.repeat(shifts, np.diff(self.offsets), 0), points.device)
+        if column is not None:
+            points[:, column : column + 3] = F.normalize(points[:, column : column + 3])
         return replace(self, points=points, normals=normals)
+
+    def _multiplied(self, vectors: Tensor, matrices: Floats) -> Tensor:
+        """Return each of `vectors`, [N, d], multiplied by its cloud's matrix in `matrices`, [B, d, d]."""
+        right = to_device(np.ascontiguousarray(matrices.swapaxes(1, 2), np.float32), vectors.device)
+        sizes = np.diff(self.offsets).tolist()
+        with torch.autocast(vectors.device.type, enabled=False):
+            if min(sizes) == max(sizes):
+                return torch.bmm(vectors.reshape(len(self), sizes[0], -1), right).flatten(0, 1)
+            return torch.cat(list(map(torch.mm, vectors.split(sizes), right.unbind())))

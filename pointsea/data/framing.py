@@ -6,10 +6,11 @@ views, as it takes to give every point a prediction, and the views' predictions 
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from itertools import pairwise
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -90,6 +91,10 @@ class Framing(ABC):
     def epoch_samples(self, samples: Ids) -> Ids:
         """Return the samples of one epoch: each of `samples` as often as an input should be taken from it."""
         return samples
+
+    def balanced(self) -> Self:
+        """Return the framing to train with under `balance: sampling`. By default, it is this one."""
+        return self
 
     @abstractmethod
     def training_batch(self, samples: Ids, random: np.random.Generator) -> Batch:
@@ -211,6 +216,13 @@ class Tiles(Framing):
         super().__init__(dataset, recipe)
         self.voxel = dataset.about.voxel or _OBJECT_JITTER
         self._scene = lru_cache(_CACHED_SCENES)(partial(load_index, dataset, voxel=self.voxel))
+        self._share_by_class = 0.5
+
+    def balanced(self) -> Self:
+        """Return a framing that chooses the centre of every tile by first choosing a class."""
+        other = copy(self)
+        other._share_by_class = 1
+        return other
 
     @property
     def jitter(self) -> float:
@@ -226,7 +238,7 @@ class Tiles(Framing):
         rows = []
         for scene in map(self._scene, samples.tolist()):
             centre, classes = int(random.integers(len(scene.rows))), scene.classes
-            if classes and random.random() < 0.5:
+            if classes and random.random() < self._share_by_class:
                 centre = random.choice(classes[random.integers(len(classes))])
             rows.append(scene.rows[scene.around(centre, self.points)])
         return self._centred(self._take(samples, rows))
@@ -255,7 +267,8 @@ class Tiles(Framing):
 
     def _centred(self, tiles: Batch) -> Batch:
         """Append each point's height as a channel, and then centre each tile."""
-        points = torch.cat([tiles.points, tiles.points[:, self.dataset.about.up_column, None]], 1)
+        heights = tiles.points[:, self.dataset.about.up_column, None]
+        points = torch.cat([tiles.points, heights if self.dataset.about.upright else torch.zeros_like(heights)], 1)
         for start, stop in pairwise(tiles.offsets):
             points[start:stop, :3] -= points[start:stop, :3].mean(0)
         return replace(tiles, points=points)

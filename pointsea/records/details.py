@@ -3,7 +3,11 @@
 It is a file of its own beside a trial's record, because it is large and only the tables and the report read it.
 """
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel
+
+from pointsea.confusion import class_scores
 
 DETAILS = "details.json"
 
@@ -46,3 +50,19 @@ class Details(BaseModel):
     """The names of the classes that are predicted: those of clouds, or those of points."""
     splits: dict[str, SplitDetails]
     """By split: `val` and `test`."""
+
+    def confusion(self, split: str) -> NDArray[np.int64]:
+        """Return a split's confusion matrix, [true class, predicted class]."""
+        matrix = np.zeros((len(self.classes),) * 2, np.int64)
+        rows, columns, counts = np.array(self.splits[split].confusion, np.int64).reshape(-1, 3).T
+        matrix[rows, columns] = counts
+        return matrix
+
+    def by_class(self, split: str) -> dict[str, dict[str, float]]:
+        """Return the `support`, `precision`, `recall`, `f1` and `iou` of each class that occurs in a split's truth."""
+        matrix = self.confusion(split)
+        columns = {"support": matrix.sum(1)} | class_scores(matrix)
+        return {
+            self.classes[label]: {name: column[label].item() for name, column in columns.items()}
+            for label in np.flatnonzero(columns["support"])
+        }

@@ -50,7 +50,7 @@ def scores_of(runs: Sequence[Run], problem: Problem) -> NDArray[np.float64]:
         InputError: The validation samples have no score, for example because none of their points has a label.
     """
     name = problem.task.score_name()
-    sign = 1 if problem.task.metrics[name] == "max" else -1
+    sign = 1 if problem.task.recorded_metrics[name] == "max" else -1
     scores = [run.result.scores["val"].metrics[name] for run in runs if run.result]
     if None in scores:
         raise InputError("the validation samples have no score, so the search has nothing to choose by")

@@ -23,6 +23,13 @@ class Classification(Task):
     framing = Prefixes
     knows: ClassVar[tuple[str, ...]] = ("classes",)
     uses_normals = False
+    class_metrics = ("f1", "auc")
+    counts_confusion: ClassVar[bool] = True
+    turns_votes = True
+
+    @property
+    def predicted_classes(self) -> list[str]:
+        return self.about.classes
 
     @classmethod
     def lacks(cls, dataset: Dataset) -> str | None:
@@ -36,7 +43,11 @@ class Classification(Task):
         return Output(hidden, len(self.about.classes))
 
     def loss(self, outputs: Tensor, batch: Batch, recipe: Recipe) -> Tensor:
-        return F.cross_entropy(outputs, batch.labels, label_smoothing=recipe.label_smoothing)
+        if batch.weights is None:
+            return F.cross_entropy(outputs, batch.labels, label_smoothing=recipe.label_smoothing)
+        # PyTorch's own `weight` also weights the smoothed targets, which pulls every cloud towards the rarest class.
+        losses = F.cross_entropy(outputs, batch.labels, reduction="none", label_smoothing=recipe.label_smoothing)
+        return (losses * batch.weights).mean()
 
     def augment(self, batch: Batch, random: np.random.Generator, voting: bool = False) -> Batch:
         shape = len(batch), 3

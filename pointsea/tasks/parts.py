@@ -1,4 +1,4 @@
-"""Part segmentation: a label for each point of an object whose class is known."""
+"""Part segmentation: a label for each point of an object, which may have a known class."""
 
 import math
 from itertools import pairwise
@@ -45,6 +45,7 @@ class Parts(Segmentation):
     metrics: ClassVar[dict[str, Direction]] = {"instance_miou": "max", "class_miou": "max"}
     framing = Subsets
     knows = ("classes", "point_classes")
+    class_metrics = ("accuracy",)
 
     @classmethod
     def learn_about(cls, dataset: Dataset) -> dict[str, Any]:

@@ -52,6 +52,11 @@ class Retrieval(Classification):
 
     metrics: ClassVar[dict[str, Direction]] = {"map": "max"}
     knows = ()  # it can rank shapes of classes that it never saw
+    counts_confusion = False
+
+    @property
+    def predicted_classes(self) -> list[str]:
+        return []
 
     @classmethod
     def unscorable(cls, dataset: Dataset, samples: Ids) -> str | None:

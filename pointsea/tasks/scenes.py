@@ -6,9 +6,10 @@ import numpy as np
 from torch import Tensor
 
 from pointsea.confusion import confusion_matrix, confusion_scores
-from pointsea.data.batch import Batch, rotation_matrices
+from pointsea.data.batch import Batch
 from pointsea.data.framing import Tiles
 from pointsea.records.schema import Direction
+from pointsea.tasks.augmentation import Variation
 from pointsea.tasks.segmentation import Segmentation
 from pointsea.tasks.task import Counts, Metrics, Output
 
@@ -19,15 +20,14 @@ class Scenes(Segmentation):
     metrics: ClassVar[dict[str, Direction]] = {"miou": "max", "accuracy": "max", "class_accuracy": "max"}
     framing = Tiles
     knows = ("point_classes",)
+    counts_confusion = True
+    variation = Variation("upright", mirror=True)
 
     def output(self, hidden: int) -> Output:
         return Output(hidden, len(self.about.point_classes))
 
     def augment(self, batch: Batch, random: np.random.Generator, voting: bool = False) -> Batch:
-        scales = random.uniform(0.9, 1.1, (len(batch), 1, 3))
-        scales[:, 0, 0] *= random.choice([-1, 1], len(batch))  # a mirror image
-        angles = random.uniform(0, 2 * np.pi, len(batch))
-        return batch.transformed(rotation_matrices(angles, self.about.up_column) * scales)
+        return batch.transformed(random.uniform(0.9, 1.1, (len(batch), 3)))
 
     def count(self, predictions: Tensor, batch: Batch) -> Counts:
         assert batch.targets is not None

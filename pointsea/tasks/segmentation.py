@@ -19,6 +19,11 @@ class Segmentation(Task):
     """Has the checks, the loss and the results that part and scene segmentation share."""
 
     uses_normals = False
+    turns_votes = True
+
+    @property
+    def predicted_classes(self) -> list[str]:
+        return self.about.point_classes
 
     @classmethod
     def lacks(cls, dataset: Dataset) -> str | None:
@@ -38,6 +43,8 @@ class Segmentation(Task):
             possible = outputs.detach() > IMPOSSIBLE / 2
             uniform_losses = -(logs * possible).sum(-1) / possible.sum(-1).clamp(min=1)
             losses = torch.lerp(losses, uniform_losses, recipe.label_smoothing)
+        if batch.weights is not None:
+            losses = losses * batch.weights
         return (losses * labelled).sum() / labelled.sum().clamp(min=1)
 
     def results(self, predictions: Tensor) -> dict[str, NDArray[Any]]:

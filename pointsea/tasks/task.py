@@ -2,18 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from pointsea.confusion import CLASS_SCORES, CONFUSION_METRICS
 from pointsea.data.about import About
 from pointsea.data.batch import Batch, Ids
 from pointsea.data.dataset import Dataset
-from pointsea.data.framing import Framing
+from pointsea.data.framing import Framing, Tiles
+from pointsea.errors import InputError, unknown
 from pointsea.records.schema import Direction
-from pointsea.settings import Recipe
+from pointsea.settings import Balance, Recipe, Settings
+from pointsea.tasks.augmentation import Variation, jittered
 
 Counts = NDArray[np.number]
 Metrics = Mapping[str, float | None]
@@ -50,13 +53,20 @@ class Task(ABC):
 
     Attributes:
         metrics: Each metric's name, with `max` if higher is better and `min` if lower is. The first is the task's
-            score, which searches and sweeps optimise.
+            score, which searches and sweeps optimise, unless the setting `metric` names another.
+        class_metrics: For a task with `predicted_classes`, the metrics that are recorded beside `metrics` without
+            being asked for, such as `f1`. `scores` need not return them.
+        counts_confusion: Whether `count` returns the confusion matrix of `predicted_classes`, which saves making one.
         framing: How clouds become the network's inputs: `Prefixes` for one output for each cloud, `Subsets` for one
             for each point of an object, and `Tiles` for one for each point of a scene.
         knows: The fields of `About`, out of `classes` and `point_classes`, that a trained model is tied to.
             `evaluate` matches a new dataset's names in these fields with the model's.
         hidden_channels: The channels that a network must not get, because they would give the answer away.
         uses_normals: Whether the task reads `batch.normals`. If it does not, batches are built faster without them.
+        variation: How training turns, mirrors and jitters clouds. The settings override the class's value.
+        turns_votes: Whether votes are turned and mirrored too, which is right only if no output is a direction.
+        metric: The setting `metric`.
+        balance: The setting `balance`. With `weights`, `loss` should weight its rows by `batch.weights`.
     """
 
     metrics: ClassVar[dict[str, Direction]]
@@ -64,14 +74,70 @@ class Task(ABC):
     knows: ClassVar[tuple[str, ...]] = ()
     hidden_channels: ClassVar[tuple[str, ...]] = ()
     uses_normals: ClassVar[bool] = True
+    class_metrics: ClassVar[tuple[str, ...]] = ()
+    counts_confusion: ClassVar[bool] = False
+    turns_votes: ClassVar[bool] = False
+    variation: Variation = Variation()
+    metric: str | None = None
+    balance: Balance = "none"
 
     def __init__(self, about: About, augmentation: float = 1.0) -> None:
         self.about, self.augmentation = about, augmentation
 
     @classmethod
-    def score_name(cls) -> str:
-        """Return the name of the metric that is optimised, which is the first of `metrics`."""
-        return next(iter(cls.metrics))
+    def from_settings(cls, about: About, settings: Settings) -> Self:
+        """Return the task with the augmentation, the balance and the metric that a trial's settings ask for.
+
+        Raises:
+            InputError: The task has no such metric, the data has no such class, or there are no classes to balance.
+        """
+        task = cls(about, settings.augmentation)
+        task.variation = Variation(
+            rotation=settings.rotation or cls.variation.rotation,
+            mirror=cls.variation.mirror if settings.mirror is None else settings.mirror,
+            jitter=settings.jitter * ((about.voxel or 1) if issubclass(cls.framing, Tiles) else 1),
+        )
+        if settings.balance != "none" and settings.applies("balance"):
+            if not task.predicted_classes:
+                raise InputError(f"balance: the task {settings.task} has no `predicted_classes` to balance")
+            task.balance = settings.balance
+        if settings.metric is not None:
+            task._check_metric(settings.metric)
+            task.metric = settings.metric
+        return task
+
+    def _check_metric(self, metric: str) -> None:
+        """Raise InputError unless this task, on its data, can be scored by `metric`."""
+        classes, auc = self.predicted_classes, () if self.framing.per_point else ("auc",)
+        overall = list(dict.fromkeys([*self.metrics, *((*CONFUSION_METRICS, *auc) if classes else ())]))
+        if metric in overall:
+            return
+        kind, slash, name = metric.partition("/")
+        if not (slash and classes):
+            raise unknown("metric", metric, overall + [f"f1/{name}" for name in classes[:1]])
+        if kind not in (*CLASS_SCORES, *auc):
+            raise unknown("score of one class", kind, [*CLASS_SCORES, *auc])
+        if name not in classes:
+            raise unknown("class in metric", name, classes)
+
+    @property
+    def predicted_classes(self) -> list[str]:
+        """The name of each column of the predictions, if those are the probabilities of classes. By default, none.
+
+        With them, a task has the setting `balance`, every metric of a confusion matrix, and each class's scores in the
+        tables. The truth is `batch.targets` if the framing is `per_point`, and otherwise `batch.labels`.
+        """
+        return []
+
+    def score_name(self) -> str:
+        """Return the name of the metric that is optimised: the setting `metric`, or else the first of `metrics`."""
+        return self.metric or next(iter(self.metrics))
+
+    @property
+    def recorded_metrics(self) -> dict[str, Direction]:
+        """The metrics that a trial records for every split, with their directions. The score is first."""
+        names = self.score_name(), *self.metrics, *(self.class_metrics if self.predicted_classes else ())
+        return {name: self.metrics.get(name, "max") for name in names}
 
     @classmethod
     def lacks(cls, dataset: Dataset) -> str | None:
@@ -91,7 +157,7 @@ class Task(ABC):
     @property
     def channels(self) -> int:
         """The number of values that each point of a network's input has, x, y and z included."""
-        return 3 + len(self.about.inputs or ()) + self.framing.added_channels
+        return 3 + len(self.about.inputs or ()) + len(self.about.measures) + self.framing.added_channels
 
     @property
     def categories(self) -> int:
@@ -121,6 +187,13 @@ class Task(ABC):
             random: The generator to draw from.
             voting: Whether the copy is for a vote, and so must keep its rows in their order.
         """
+
+    def augmented(self, batch: Batch, random: np.random.Generator, voting: bool = False) -> Batch:
+        """Return a batch after the task's own `augment`, and then the `variation` of its data. Votes get no jitter."""
+        batch = self.augment(batch, random, voting=True) if voting else self.augment(batch, random)
+        if self.turns_votes or not voting:
+            batch = self.variation.turned(batch, self.about.up_column, random)
+        return jittered(batch, self.variation.jitter, random) if self.variation.jitter and not voting else batch
 
     def predict(self, outputs: Tensor) -> Tensor:
         """Turn outputs [rows, outputs] into the predictions that votes average. By default, they are probabilities."""

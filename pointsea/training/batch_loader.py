@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +15,7 @@ from torch import Tensor
 from pointsea.data.batch import Batch, Ids
 from pointsea.data.framing import Tiles
 from pointsea.ops.device import is_gpu
+from pointsea.training.balance import class_weights, resample, sampling_chances
 from pointsea.training.machine import seed_torch
 from pointsea.training.problem import Forward
 
@@ -25,6 +27,8 @@ _STEPS_AHEAD = 2
 
 class BatchLoader:
     """Gives shuffled, augmented batches of some samples. A batch depends only on its epoch and its step.
+
+    The task's `balance` is applied here, by how common each class is among these samples.
 
     On a GPU, and for scenes on any device, a thread builds the next batches while a step runs.
 
@@ -45,6 +49,10 @@ class BatchLoader:
         self.steps = len(self.samples) // self._batch_size
         self._shuffled_epoch, self._shuffled = -1, self.samples
         problem, framing = learner.problem, learner.framing
+        balance, dataset, per_point = problem.task.balance, problem.dataset, framing.per_point
+        self._framing = framing.balanced() if balance == "sampling" else framing
+        self._chances = sampling_chances(dataset, self.samples, per_point) if balance == "sampling" else None
+        self._weights = class_weights(dataset, samples, per_point) if balance == "weights" else None
         # Another package's code may draw from torch's generator, which the running step is using.
         is_safe = all(
             call.__module__.startswith("pointsea.") for call in (problem.task.augment, framing.training_batch)
@@ -92,11 +100,23 @@ class BatchLoader:
         """Yield the micro-batches of one step, augmented, on the CPU."""
         learner = self._learner
         if epoch != self._shuffled_epoch:
-            self._shuffled = learner.random(f"{self._purpose} order", epoch).permutation(self.samples)
+            order = learner.random(f"{self._purpose} order", epoch)
+            if self._chances is None:
+                self._shuffled = order.permutation(self.samples)
+            else:
+                self._shuffled = resample(self.samples, self._chances, order)
             self._shuffled_epoch = epoch
         samples = self._shuffled[step * self._batch_size : (step + 1) * self._batch_size]
         random = learner.random(self._purpose, epoch, step)
         random.integers(2**63)  # the first draw was torch's seed
         count = math.ceil(len(samples) / (learner.recipe.micro_batch or len(samples)))
         for part in np.array_split(samples, min(count, len(samples) // 2)):  # BatchNorm needs two clouds in each
-            yield learner.problem.task.augment(learner.framing.training_batch(part, random), random)
+            yield self._weighted(learner.problem.task.augmented(self._framing.training_batch(part, random), random))
+
+    def _weighted(self, batch: Batch) -> Batch:
+        """Give each cloud or point the weight of its class, if classes have weights. Unlabelled points get any."""
+        if self._weights is None:
+            return batch
+        truth = batch.targets if self._framing.per_point else batch.labels
+        assert truth is not None
+        return replace(batch, weights=torch.from_numpy(self._weights[truth.numpy()]))

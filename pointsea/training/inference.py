@@ -45,7 +45,8 @@ def vote(forward: Forward, problem: Problem, batch: Batch, voters: Sequence[np.r
     task, batch = problem.task, batch.to(problem.device)
     total = first = task.predict(problem.outputs(forward, batch))
     for random in voters:
-        total = task.add_vote(total, task.predict(problem.outputs(forward, task.augment(batch, random, voting=True))))
+        changed = task.augmented(batch, random, voting=True)
+        total = task.add_vote(total, task.predict(problem.outputs(forward, changed)))
     if not total.isfinite().all():
         raise DivergedError("the outputs")
     return [first.cpu(), (total / (len(voters) + 1)).cpu()] if voters else [first.cpu()]

@@ -75,7 +75,7 @@ class Learner(ABC):
         return self.random("subset").permutation(samples)[:count]
 
     def validation_score(self, forward: Forward) -> float | None:
-        """Return the task's first metric on the validation split, or None if nothing there can be scored.
+        """Return the task's score on the validation split, or None if nothing there can be scored.
 
         Args:
             forward: A network in eval mode, or any function from a `Batch` to the task's outputs.

@@ -32,7 +32,7 @@ class Model(nn.Module):
     def __init__(self, settings: Settings, genotype: dict[str, Any], dataset: str, about: About) -> None:
         super().__init__()
         self.settings, self.genotype, self.dataset, self.about = settings, genotype, dataset, about
-        self.task: Task = registry.load("task", settings.task)(about, settings.augmentation)
+        self.task: Task = registry.load("task", settings.task).from_settings(about, settings)
         self.network: TaskNetwork = registry.load("space", settings.method).network(genotype, settings, self.task)
 
     @property
@@ -74,7 +74,7 @@ class Model(nn.Module):
     def for_task(self, task: str) -> Self:
         """Return a copy on the CPU for another task that has the same layers, as classification and retrieval do."""
         with borrowed_process(None):
-            settings = self.settings.model_copy(update={"task": task})
+            settings = self.settings.model_copy(update={"task": task, "metric": None})
             other = type(self)(settings, self.genotype, self.dataset, self.about)
         other.load_state_dict(self.state_dict())
         return other.train(self.training)

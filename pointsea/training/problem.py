@@ -45,23 +45,24 @@ class Problem:
         """Return the problem that the settings pose on a dataset.
 
         Args:
-            settings: The trial's settings, of which `task`, `channels`, `voxel` and `augmentation` are used.
+            settings: The trial's settings, of which those on the task, its inputs, augmentation and metric are used.
             name: The dataset's name, for error messages.
             dataset: The prepared dataset.
             device: Where networks will run.
             seed: The seed of every random draw.
 
         Raises:
-            InputError: The dataset lacks something that the task or `channels` needs.
+            InputError: The dataset lacks something that the task, `channels` or `metric` needs.
         """
         task = task_for(settings, name, dataset)
         chosen = {
             "inputs": chosen_inputs(settings, task, name, dataset),
             "voxel": settings.voxel or dataset.about.voxel,
+            "upright": settings.rotation != "any",
         }
         about = dataset.about.model_copy(update=chosen | task.learn_about(dataset))
         dataset = replace(dataset, about=about, serves_normals=task.uses_normals)
-        return cls(task(about, settings.augmentation), dataset, device, seed)
+        return cls(task.from_settings(about, settings), dataset, device, seed)
 
     def outputs(self, forward: Forward, batch: Batch) -> Tensor:
         """Return `forward(batch)` in float32, computed at this problem's precision. `batch` must be on the device.

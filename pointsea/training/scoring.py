@@ -1,63 +1,91 @@
 """Scores a network on a split: plainly, with voting, and on corrupted clouds. The network must be in eval mode."""
 
-from dataclasses import replace
-
 import numpy as np
-import torch
 
-from pointsea.data.batch import Batch, rotation_matrices
+from pointsea.data.batch import Batch
 from pointsea.data.framing import Framing
 from pointsea.data.source import Split
+from pointsea.records.details import Details, SplitDetails
 from pointsea.records.schema import CORRUPTIONS, Corruption, Scores
-from pointsea.tasks.task import Counts, Task
+from pointsea.settings import Rotation
+from pointsea.tasks.augmentation import jittered, random_rotations
 from pointsea.training.inference import infer, vote, vote_generators
 from pointsea.training.problem import Forward, Problem
+from pointsea.training.tally import Tally
 
 _MOST_VALIDATION_TILES = 256  # that are scored after an epoch
 
 
-def _scores(task: Task, counts: list[Counts]) -> Scores:
-    """Combine the counts of a split's batches, and derive the metrics from them."""
-    combined = task.combine(counts)
-    return Scores(metrics=task.scores(combined), counts=combined.tolist())
+class Scorer:
+    """Scores one network on whole splits, and keeps the results.
+
+    Args:
+        forward: The network in eval mode, or any function from a `Batch` to the task's outputs.
+        problem: The task and the dataset.
+        framing: How clouds become the network's inputs.
+
+    Attributes:
+        scores: The scores so far, under keys such as `val`, `test`, `test_voted` and `test_rotated`.
+    """
+
+    def __init__(self, forward: Forward, problem: Problem, framing: Framing) -> None:
+        self._forward, self._problem, self._framing = forward, problem, framing
+        self.scores: dict[str, Scores] = {}
+        self._details: dict[str, SplitDetails] = {}
+
+    @property
+    def details(self) -> Details | None:
+        """What was predicted on each split so far, without voting. It is None if the task predicts no classes."""
+        classes = self._problem.task.predicted_classes
+        return Details(classes=classes, splits=self._details) if classes else None
+
+    def score(self, split: Split) -> None:
+        """Score a split's clouds as they are."""
+        self._record(split, self._tallies(split)[0])
+
+    def score_fully(self, split: Split, votes: int) -> None:
+        """Score a split's clouds as they are, with this many votes, and after each corruption."""
+        tallies = self._tallies(split, votes)
+        self._record(split, tallies[0])
+        self.scores[f"{split}_voted"] = tallies[-1].scores()
+        for corruption in CORRUPTIONS:
+            self.scores[f"{split}_{corruption}"] = self._tallies(split, corruption=corruption)[0].scores()
+
+    def _record(self, split: Split, tally: Tally) -> None:
+        self.scores[split], dataset = tally.scores(), self._problem.dataset
+        if self._problem.task.predicted_classes:
+            self._details[split] = tally.details(dataset, dataset.splits[split])
+
+    def _tallies(self, split: Split, votes: int = 1, corruption: Corruption | None = None) -> list[Tally]:
+        """Run the network over a split. Return the tally of the first vote and, if there are more, that of them all."""
+        problem, voters, random = self._problem, vote_generators(votes), np.random.default_rng(0)
+        tallies = [Tally(problem.task, keeps_examples=corruption is None), *([Tally(problem.task)] if voters else [])]
+        for whole in self._framing.inference_batches(problem.dataset.splits[split]):
+            whole = self._corrupted(whole, corruption, random)
+            predictions = infer(self._forward, problem, self._framing, whole, voters, halved=corruption == "dropped")
+            for tally, prediction in zip(tallies, predictions, strict=True):
+                tally.add(prediction, whole)
+        return tallies
+
+    def _corrupted(self, whole: Batch, corruption: Corruption | None, random: np.random.Generator) -> Batch:
+        """Return the clouds rotated or jittered. Points are `dropped` later, from each of the network's inputs."""
+        task = self._problem.task
+        if corruption == "rotated":
+            rotation: Rotation = "any" if task.variation.rotation == "any" else "upright"
+            return whole.transformed(random_rotations(rotation, len(whole), task.about.up_column, random))
+        return jittered(whole, self._framing.jitter, random) if corruption == "jittered" else whole
 
 
-def _corrupted(whole: Batch, corruption: Corruption | None, framing: Framing, random: np.random.Generator) -> Batch:
-    """Return the clouds rotated or jittered. Points are `dropped` later, from each of the network's inputs."""
-    if corruption == "rotated":
-        angles = random.uniform(0, 2 * np.pi, len(whole))
-        return whole.transformed(rotation_matrices(angles, framing.dataset.about.up_column))
-    if corruption == "jittered":
-        points = whole.points.clone()
-        points[:, :3] += torch.from_numpy(framing.jitter * random.standard_normal((len(points), 3), np.float32))
-        return replace(whole, points=points)
-    return whole
-
-
-def score(
-    forward: Forward,
-    problem: Problem,
-    framing: Framing,
-    split: Split,
-    votes: int = 1,
-    corruption: Corruption | None = None,
-) -> tuple[Scores, Scores]:
-    """Return a whole split's scores twice: from the first vote, which sees the clouds unchanged, and from all votes."""
-    voters, random = vote_generators(votes), np.random.default_rng(0)
-    counts = []
-    for whole in framing.inference_batches(problem.dataset.splits[split]):
-        whole = _corrupted(whole, corruption, framing, random)
-        predictions = infer(forward, problem, framing, whole, voters, halved=corruption == "dropped")
-        counts.append([problem.task.count(prediction, whole) for prediction in predictions])
-    scores = [_scores(problem.task, list(column)) for column in zip(*counts, strict=True)]
-    return scores[0], scores[-1]
+def score(forward: Forward, problem: Problem, framing: Framing, split: Split) -> tuple[Scores]:
+    """To be replaced by `Scorer`."""
+    (scorer := Scorer(forward, problem, framing)).score(split)
+    return (scorer.scores[split],)
 
 
 def score_fully(forward: Forward, problem: Problem, framing: Framing, split: Split, votes: int) -> dict[str, Scores]:
-    """Return a split's plain, voted and corrupted scores, under keys such as `test`, `test_voted`, `test_rotated`."""
-    plain, voted = score(forward, problem, framing, split, votes)
-    corrupted = {f"{split}_{name}": score(forward, problem, framing, split, corruption=name)[0] for name in CORRUPTIONS}
-    return {split: plain, f"{split}_voted": voted} | corrupted
+    """To be replaced by `Scorer`."""
+    (scorer := Scorer(forward, problem, framing)).score_fully(split, votes)
+    return scorer.scores
 
 
 def quick_score(forward: Forward, problem: Problem, framing: Framing) -> float | None:
@@ -65,11 +93,11 @@ def quick_score(forward: Forward, problem: Problem, framing: Framing) -> float |
 
     To be quick, per-point tasks do not score every point. They score inputs drawn as in training, always the same ones.
     """
-    random, samples, counts = np.random.default_rng(0), problem.dataset.splits["val"], []
+    random, samples, tally = np.random.default_rng(0), problem.dataset.splits["val"], Tally(problem.task)
     draws = framing.epoch_samples(samples)
     if len(draws) > len(samples):
         draws = np.sort(random.permutation(draws)[:_MOST_VALIDATION_TILES])
     for start in range(0, len(draws), framing.batch):
         batch = framing.training_batch(draws[start : start + framing.batch], random)
-        counts.append(problem.task.count(vote(forward, problem, batch)[0], batch))
-    return _scores(problem.task, counts).metrics[problem.task.score_name()]
+        tally.add(vote(forward, problem, batch)[0], batch)
+    return tally.metric(problem.task.score_name())
