@@ -1,5 +1,6 @@
 """Turns a file's contents into a sample's points. Training and prediction both use it, so they cannot differ."""
 
+import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
@@ -145,3 +146,9 @@ def to_shape(cloud: Cloud, about: About, channels: Sequence[str], up: Axis) -> N
         cloud = sample_surface(cloud)
     points = to_points(cloud, about, channels, up)
     return points[spread_order(points[:, :3])[:KEPT_POINTS]]
+
+
+def scale_of(cloud: Cloud, points: Floats) -> float:
+    """Return the length, in a cloud's own units, of one unit of the `points` that were prepared from it."""
+    before, after = (math.hypot(*(np.ptp(xyz[:, axis]) for axis in range(3))) for xyz in (cloud.xyz, points))
+    return before / after if after else 1.0
