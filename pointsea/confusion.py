@@ -26,23 +26,21 @@ def confusion_matrix(truth: NDArray[np.int64], predicted: NDArray[np.int64], cla
     return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
 
 
-def class_scores(counts: NDArray[np.number]) -> dict[str, NDArray[np.float64]]:
-    """Return each class's precision, recall, F1 and IoU.
+def class_totals(counts: NDArray[np.number]) -> NDArray[np.number]:
+    """Return all that the scores need of a confusion matrix, as [3, classes]. Those of several matrices can be added.
+
+    The rows are how often each class was predicted rightly, how often it was true, and how often it was predicted.
+    """
+    return np.stack([np.diag(counts), counts.sum(1), counts.sum(0)])
+
+
+def class_scores_of_totals(totals: NDArray[np.number]) -> dict[str, NDArray[np.float64]]:
+    """Return an array [classes] under each name in `CLASS_SCORES`, given a confusion matrix's `class_totals`.
 
     A class that occurs but is never predicted has a precision of 0, as in scikit-learn. A class that does not occur in
     the truth has no scores: they are NaN. Predicting it still lowers the scores of the true classes.
-
-    Args:
-        counts: A confusion matrix, [true class, predicted class]. The sums of its rows are the classes' supports.
-
-    Returns:
-        An array [classes] under each name in `CLASS_SCORES`.
-
-    Example:
-        >>> class_scores(np.array([[3, 1], [0, 1]]))["precision"].tolist()
-        [1.0, 0.5]
     """
-    right, support, predicted = np.diag(counts), counts.sum(1), counts.sum(0)
+    right, support, predicted = totals
     fractions = {
         "precision": (right, predicted),
         "recall": (right, support),
@@ -52,6 +50,16 @@ def class_scores(counts: NDArray[np.number]) -> dict[str, NDArray[np.float64]]:
     return {
         name: np.where(support > 0, above / np.maximum(below, 1), np.nan) for name, (above, below) in fractions.items()
     }
+
+
+def class_scores(counts: NDArray[np.number]) -> dict[str, NDArray[np.float64]]:
+    """Return each class's precision, recall, F1 and IoU, from a confusion matrix [true class, predicted class].
+
+    Example:
+        >>> class_scores(np.array([[3, 1], [0, 1]]))["precision"].tolist()
+        [1.0, 0.5]
+    """
+    return class_scores_of_totals(class_totals(counts))
 
 
 def class_aucs(truth: NDArray[np.int64], probabilities: NDArray[np.floating]) -> NDArray[np.float64]:
@@ -81,16 +89,16 @@ def mean_of_defined(values: NDArray[np.float64]) -> float | None:
 
 
 def follows_from_confusion(metric: str) -> bool:
-    """Return whether `confusion_score` knows a metric. AUC, for one, needs more than a confusion matrix."""
+    """Return whether `score_of_totals` knows a metric. AUC, for one, needs more than a confusion matrix."""
     kind, slash, _ = metric.partition("/")
     return kind in CLASS_SCORES if slash else metric in CONFUSION_METRICS
 
 
-def confusion_score(counts: NDArray[np.number], metric: str, classes: Sequence[str] = ()) -> float | None:
+def score_of_totals(totals: NDArray[np.number], metric: str, classes: Sequence[str] = ()) -> float | None:
     """Return one metric of a confusion matrix, or None if nothing that it covers was counted.
 
     Args:
-        counts: The confusion matrix, [true class, predicted class].
+        totals: The matrix's `class_totals`, [3, classes].
         metric: One of `CONFUSION_METRICS`, or one class's score, such as `f1/aneurysm`.
         classes: The names of the classes, which only one class's score needs.
 
@@ -99,22 +107,19 @@ def confusion_score(counts: NDArray[np.number], metric: str, classes: Sequence[s
         ValueError: The class is unknown.
 
     Example:
-        >>> confusion_score(np.array([[3, 1], [0, 1]]), "iou/aneurysm", ["vessel", "aneurysm"])
+        >>> score_of_totals(class_totals(np.array([[3, 1], [0, 1]])), "iou/aneurysm", ["vessel", "aneurysm"])
         0.5
     """
+    right, support, _ = totals
     if metric == "accuracy":
-        return float(np.trace(counts) / counts.sum()) if counts.any() else None
+        return float(right.sum() / support.sum()) if support.any() else None
     kind, slash, name = metric.partition("/")
     if slash:
-        return mean_of_defined(class_scores(counts)[kind][[classes.index(name)]])
-    return mean_of_defined(class_scores(counts)[_MEANS[metric]])
+        return mean_of_defined(class_scores_of_totals(totals)[kind][[classes.index(name)]])
+    return mean_of_defined(class_scores_of_totals(totals)[_MEANS[metric]])
 
 
 def confusion_scores(counts: NDArray[np.number]) -> dict[str, float | None]:
     """Return a confusion matrix's mIoU, accuracy and class accuracy, or None for each if nothing was counted."""
-    by_class = class_scores(counts)
-    return {
-        "miou": mean_of_defined(by_class["iou"]),
-        "accuracy": confusion_score(counts, "accuracy"),
-        "class_accuracy": mean_of_defined(by_class["recall"]),
-    }
+    totals = class_totals(counts)
+    return {metric: score_of_totals(totals, metric) for metric in ("miou", "accuracy", "class_accuracy")}

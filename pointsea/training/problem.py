@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pointsea import registry
-from pointsea.data.batch import Batch
+from pointsea.data.batch import Batch, Ids
 from pointsea.data.dataset import Dataset
 from pointsea.data.files.names import NORMALS, channel_names
 from pointsea.data.summary import nothing_to_learn
@@ -74,7 +74,7 @@ class Problem:
 
 
 def task_for(settings: Settings, name: str, dataset: Dataset) -> type[Task]:
-    """Return the settings' task class. Raise InputError if the dataset lacks what the task or `channels` needs."""
+    """Return the settings' task class. Raise InputError if the dataset lacks what the settings need."""
     task: type[Task] = registry.load("task", settings.task)
     if lacking := task.lacks(dataset):
         if advice := nothing_to_learn(dataset):
@@ -82,7 +82,24 @@ def task_for(settings: Settings, name: str, dataset: Dataset) -> type[Task]:
         hint = f" Its own task is {dataset.about.task}." if dataset.about.task != settings.task else ""
         raise InputError(f"the task {settings.task} needs {lacking}, which {name} does not have.{hint}")
     chosen_inputs(settings, task, name, dataset)
+    try:
+        task.from_settings(dataset.about, settings)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
     return task
+
+
+def unscorable(task: Task, dataset: Dataset, samples: Ids) -> str | None:
+    """Return the reason why these samples can have no score, or None if they can have one."""
+    if (reason := task.unscorable(dataset, samples)) or task.score_name() in task.metrics:
+        return reason
+    kind, slash, name = task.score_name().partition("/")
+    truths = map(dataset.point_labels, samples) if task.framing.per_point else [dataset.labels[samples]]
+    if slash and not any(task.predicted_classes.index(name) in truth for truth in truths):
+        return f"none has the class {name}, which `metric` names"
+    if kind == "auc" and len(set(dataset.labels[samples])) < 2:
+        return "AUC needs two classes, and they have one"
+    return None
 
 
 def refuse_leaking_validation(name: str, dataset: Dataset, settings: Settings, stage: Stage) -> None:

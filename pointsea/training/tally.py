@@ -7,7 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pointsea.confusion import class_aucs, confusion_matrix, confusion_score, follows_from_confusion, mean_of_defined
+from pointsea.confusion import (
+    class_aucs,
+    class_totals,
+    confusion_matrix,
+    follows_from_confusion,
+    mean_of_defined,
+    score_of_totals,
+)
 from pointsea.data.batch import Batch, Ids
 from pointsea.data.dataset import Dataset
 from pointsea.data.prepare import upright
@@ -84,20 +91,21 @@ class Tally:
         if name in self._task.metrics:
             return self._own_metrics[name]
         if follows_from_confusion(name):
-            return confusion_score(self._confusion, name, self._classes)
+            return score_of_totals(class_totals(self._confusion), name, self._classes)
         aucs = class_aucs(np.concatenate(self._truth), np.concatenate(self._probabilities))
         return mean_of_defined(aucs if name == "auc" else aucs[[self._classes.index(name.removeprefix("auc/"))]])
 
     def scores(self) -> Scores:
         """Return the task's metrics, with the score first, and its counts."""
         metrics = {name: self.metric(name) for name in self._task.recorded_metrics}
-        return Scores(metrics=metrics | self._own_metrics, counts=self._combined.tolist())
+        totals = class_totals(self._confusion).tolist() if self._classes else []
+        return Scores(metrics=metrics | self._own_metrics, counts=self._combined.tolist(), class_totals=totals)
 
     def details(self, dataset: Dataset, samples: Ids) -> SplitDetails:
         """Return the details of a task with `predicted_classes`. `samples` are those that were added, in order."""
         rows, columns = self._confusion.nonzero()
         cells = list(zip(rows.tolist(), columns.tolist(), self._confusion[rows, columns].tolist(), strict=True))
-        files = getattr(dataset, "files", None) or dataset.names
+        files = dataset.files or dataset.names
         if self._task.framing.per_point:
             examples = [each.model_copy(update={"name": files[samples[n]]}) for n, each in self._examples.items()]
             return SplitDetails(confusion=cells, examples=examples)
