@@ -1,6 +1,6 @@
 """Lists the configs of a grid or an ablation, and plans the trials of one config.
 
-A config is one choice of the settings that a sweep varies. It has one trial for each dataset and seed.
+A config is one choice of the settings that a sweep varies. It has one trial for each dataset, fold and seed.
 """
 
 import hashlib
@@ -81,13 +81,18 @@ def _run_id(settings: Flat, fingerprint: str, seed: int, owner: str | None) -> s
     return _digest([settings | {"search.dataset": fingerprint, "search.seed": None}, seed, owner], 12)
 
 
+def _slug(name: str) -> str:
+    """Return a name as part of a folder's. Users' names are not always safe there, or distinct."""
+    slug = re.sub(r"[^a-z0-9_]+", "_", name.lower())[:40]
+    return slug if slug == name else f"{slug}_{_digest(name, 6)}"
+
+
 def make_config(spec: Spec, manifest: Manifest, number: int, changes: Flat) -> Config:
     """Return the config with these changes, with the ids of its trials and of the searches that they need."""
     settings, trials = spec.resolve(changes), []
-    for dataset in spec.datasets:
-        # Users' names are not always safe, or distinct, as folder names.
-        slug = re.sub(r"[^a-z0-9_]+", "_", dataset.lower())[:40]
-        slug += "" if slug == dataset else f"_{_digest(dataset, 6)}"
+    for dataset, name in manifest.datasets.items():
+        fold = manifest.data[dataset].fold
+        slug = _slug(name) if fold is None else f"{_slug(name)}-fold{_slug(fold)}"
         for seed in spec.seeds:
             plan = TrialPlan(id=f"{number:04d}-{slug}-s{seed}", dataset=dataset, seed=seed, search_id=None)
             if settings.genotype is None:

@@ -2,15 +2,20 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from pointsea import registry
 from pointsea.data.dataset import Dataset
+from pointsea.data.folds import CrossValidation, split_by_group
 from pointsea.data.sources.cache import load_dataset
 from pointsea.errors import InputError, unknown
-from pointsea.records.schema import DataRecord
+from pointsea.records.schema import DataRecord, Manifest
+from pointsea.tune.spec import Spec
 
 # Folders by dataset name, or one or several entries of the form [NAME=]PATH, as the command line gives them.
 DataPaths = Mapping[str, str | os.PathLike[str]] | Sequence[str] | str | os.PathLike[str] | None
+# Datasets and folds with their records, by their keys in `Manifest.data`.
+Opened = dict[str, tuple[Dataset, DataRecord]]
 
 
 def _family(name: str) -> str | None:
@@ -61,13 +66,45 @@ def assign_data(data: DataPaths, names: Sequence[str]) -> dict[str, str]:
     return {name: path for name, path in paths.items() if path is not None}
 
 
-def open_data(name: str, path: str | None, fingerprint: str | None = None) -> tuple[Dataset, DataRecord]:
-    """Open a dataset, and return it with the record of it that a sweep's manifest keeps."""
-    dataset = load_dataset(name, path, fingerprint)
-    return dataset, DataRecord(
+def _record(dataset: Dataset, path: str | None, **splitting: Any) -> DataRecord:
+    """Return the record of a dataset that a sweep's manifest keeps. `splitting` has the fields on folds and groups."""
+    return DataRecord(
         path=None if path is None else os.path.abspath(os.path.expanduser(path)),
         fingerprint=dataset.fingerprint,
         synthetic=dataset.synthetic,
         held_out="test" if len(dataset.splits["test"]) else "val",
-        folds=dataset.folds,
+        **{"folds": dataset.folds} | splitting,
     )
+
+
+def open_data(name: str, path: str | None, spec: Spec, stored: Manifest | None) -> Opened:
+    """Open a dataset, and split it as the spec asks. One that is only searched on keeps its own splits.
+
+    Args:
+        name: The dataset's name in the spec.
+        path: Its folder, unless it is generated.
+        spec: The spec, which gives `folds` and `group`.
+        stored: The sweep's manifest, if it has begun. The files are then read as they were at that time.
+
+    Returns:
+        The dataset or each of its folds, with its record, by its key in `Manifest.data`.
+
+    Raises:
+        InputError: The data is wrong, or cannot be split in that way.
+    """
+    folds, group = (spec.folds, spec.group) if name in spec.datasets else (None, None)
+    before = stored.data.get(name) if stored and not (folds or group) else None
+    dataset = load_dataset(name, path, before.fingerprint if before else None)
+    try:
+        if folds is None:
+            dataset = split_by_group(dataset, group) if group else dataset
+            return {name: (dataset, _record(dataset, path, group=group))}
+        validation = CrossValidation(dataset, folds, group)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+    opened, count, column = {}, len(validation.held_out), folds if isinstance(folds, str) else None
+    for label in validation.held_out:
+        fold = validation.fold(label)
+        record = _record(fold, path, folds=(name, count), fold=label, fold_column=column, group=group)
+        opened[f"{name}-fold{label}"] = fold, record
+    return opened

@@ -11,7 +11,7 @@ import torch
 
 from pointsea import registry
 from pointsea.data.dataset import Dataset
-from pointsea.data.sources.cache import load_dataset
+from pointsea.data.sources.cache import load_recorded
 from pointsea.diagnostics.step_timing import largest_problem, time_step
 from pointsea.records.schema import Config, Manifest, Stage, describe_changes
 from pointsea.settings import Flat, Recipe
@@ -86,7 +86,7 @@ def estimate(manifest: Manifest) -> DryRun:
 def _estimate(spec: Spec, manifest: Manifest, device: torch.device) -> DryRun:
     """Time the stages, and add up each trial. A search or piece that trials share is charged to the first of them."""
     configs = [make_config(spec, manifest, number, changes) for number, changes in enumerate(_examples(spec, manifest))]
-    datasets = {name: load_dataset(name, record.path) for name, record in manifest.data.items()}
+    datasets = {key: load_recorded(key, record) for key, record in manifest.data.items()}
     stages: tuple[Stage, ...] = ("search", "retrain")
     rates = {stage: _seconds_a_cloud(spec, manifest, configs, stage, datasets, device) for stage in stages}
 

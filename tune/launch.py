@@ -36,13 +36,13 @@ def resumed_manifest(folder: Location, data: DataPaths, samples: int | None, ove
     samples = spec.samples if samples is None else samples
     if samples is not None and not manifest.samples <= samples <= MAX_GRID:
         raise InputError(f"--samples is the new total: give {manifest.samples} to {MAX_GRID}, not {samples}")
-    names = list(manifest.data)
-    recorded = {name: record.path for name, record in manifest.data.items()}
-    paths = recorded | assign_data(spec.data, names) | assign_data(data, names)
+    recorded = {record.name(key): record.path for key, record in manifest.data.items()}
+    paths = recorded | assign_data(spec.data, list(recorded)) | assign_data(data, list(recorded))
+    opened = [open_data(name, path, spec, manifest) for name, path in paths.items()]
     changes = {
         "spec": spec.stored(),
         "samples": count_samples(spec, samples) if samples else manifest.samples,
-        "data": {name: open_data(name, path, manifest.data[name].fingerprint)[1] for name, path in paths.items()},
+        "data": {key: record for entries in opened for key, (_, record) in entries.items()},
     }
     return manifest.model_copy(update=changes)
 

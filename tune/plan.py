@@ -5,22 +5,26 @@ import logging
 import os
 import uuid
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from pointsea import registry
+from pointsea.data.dataset import Dataset
 from pointsea.errors import InputError, describe, unknown
 from pointsea.records.schema import Direction, Manifest, Objective
 from pointsea.training.problem import refuse_leaking_validation
 from pointsea.tune import preflight
 from pointsea.tune.configs import ablation, count_samples
-from pointsea.tune.datasets import DataPaths, assign_data, open_data
+from pointsea.tune.datasets import DataPaths, Opened, assign_data, open_data
 from pointsea.tune.spec import Spec, method_of_genotype
 from pointsea.tune.spec_file import SpecSource, read_spec
 from pointsea.yaml_file import MAX_SPEC_BYTES
+
+# Earlier releases took every folder of labelled points without classes for scenes, and their sweeps go on that way.
+_WAS_SCENES = "scenes", "parts"
 
 _log = logging.getLogger(__name__)
 
@@ -32,6 +36,11 @@ def _data_paths(spec: Spec, data: DataPaths) -> dict[str, str | None]:
     return {**dict.fromkeys(names), **assign_data(spec.data, names), **assign_data(data, names)}
 
 
+def _first(opened: Opened) -> Dataset:
+    """Return a dataset, or its first fold."""
+    return next(iter(opened.values()))[0]
+
+
 def _common_task(tasks: Mapping[str, str]) -> str:
     """Return the task that all the datasets are made for, given each one's task by name."""
     if len(set(tasks.values())) > 1:
@@ -41,7 +50,7 @@ def _common_task(tasks: Mapping[str, str]) -> str:
 
 
 def make_manifest(
-    source: SpecSource, data: DataPaths, overrides: Mapping[str, Any] | None, fingerprints: Mapping[str, str]
+    source: SpecSource, data: DataPaths, overrides: Mapping[str, Any] | None, stored: Manifest | None
 ) -> Manifest:
     """Read a spec, prepare its data and check the two against each other. Nothing is written to the sweep folder.
 
@@ -49,16 +58,19 @@ def make_manifest(
         source: A YAML file, a built-in's name or a dict.
         data: The folders of the datasets, which override those in the spec.
         overrides: Changes to the spec by dotted name.
-        fingerprints: Each dataset's fingerprint if the sweep has begun already, and empty otherwise.
+        stored: The manifest in the sweep's folder, if the sweep has begun already.
 
     Raises:
         InputError: The spec is invalid, or cannot run on this data.
     """
-    open_once = cache(lambda name, path: open_data(name, path, fingerprints.get(name)))
     named = read_spec(source, overrides)
+    open_once = cache(partial(open_data, spec=named.spec, stored=stored))
     if "task" not in named.given:  # then the data decides it, and the task in turn decides the preset's values
         paths = _data_paths(named.spec, data)
-        task = _common_task({name: open_once(name, paths[name])[0].about.task for name in named.spec.datasets})
+        tasks = {name: _first(open_once(name, paths[name])).about.task for name in named.spec.datasets}
+        task = _common_task(tasks)
+        if stored and "task" not in (stored.given or ()) and (stored.spec["settings"]["task"], task) == _WAS_SCENES:
+            task = "scenes"
         named = named if task == named.spec.settings["task"] else read_spec(source, overrides, task)
     spec, probes = named.spec, named.spec.probed_settings()
     genotypes = {
@@ -71,20 +83,21 @@ def make_manifest(
     samples = count_samples(spec, spec.samples)
     for settings in probes:
         for stage, name in spec.stages(settings):
-            dataset = opened[name][0]
-            if not fingerprints:
-                refuse_leaking_validation(name, dataset, settings, stage)
-            warnings += preflight.check_stage(settings, stage, name, dataset, bool(spec.space) and samples > 1)
+            for key, (dataset, _) in opened[name].items():
+                if not stored:
+                    refuse_leaking_validation(name, dataset, settings, stage)
+                warnings += preflight.check_stage(settings, stage, key, dataset, bool(spec.space) and samples > 1)
+    warnings += preflight.check_splits(spec, {name: _first(entries) for name, entries in opened.items()})
     for warning in dict.fromkeys(warnings):
         _log.warning("%s", warning)
-    preflight.check_genotypes(probes, genotypes, spec.datasets[0], opened[spec.datasets[0]][0])
+    preflight.check_genotypes(probes, genotypes, spec.datasets[0], _first(opened[spec.datasets[0]]))
     metrics = registry.load("task", probes[0].task).metrics
     return Manifest(
         id=uuid.uuid4().hex,
         name=named.name,
         spec=spec.stored(),
         samples=samples,
-        data={name: record for name, (_, record) in opened.items()},
+        data={key: record for entries in opened.values() for key, (_, record) in entries.items()},
         genotypes=genotypes,
         setting_types={key: value_type for settings in probes for key, value_type in settings.types().items()},
         metrics=metrics,

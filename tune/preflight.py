@@ -5,17 +5,20 @@ The `probes` are the settings at the extremes of the sweep: see `Spec.probes`.
 """
 
 from collections.abc import Iterator, Mapping, Set
+from itertools import product
 from typing import Any
 
 import torch
 
 from pointsea import registry
 from pointsea.data.dataset import Dataset
+from pointsea.data.folds import ungrouped_columns
 from pointsea.errors import InputError
 from pointsea.records.schema import Stage
 from pointsea.settings import Settings
 from pointsea.training.machine import borrowed_process
 from pointsea.training.problem import Problem, task_for
+from pointsea.tune.spec import Spec
 
 
 def check_stage(settings: Settings, stage: Stage, name: str, dataset: Dataset, compared: bool) -> Iterator[str]:
@@ -38,6 +41,28 @@ def check_stage(settings: Settings, stage: Stage, name: str, dataset: Dataset, c
         if compared:
             raise InputError(f"the validation samples of {name} have no score to choose by: {reason}")
         yield f"The validation samples of {name} will have no score: {reason}."
+
+
+def check_splits(spec: Spec, datasets: Mapping[str, Dataset]) -> Iterator[str]:
+    """Check that nothing leaks across the splits of the spec's `folds` and `group`. `datasets` are by name."""
+    for name in () if spec.group else spec.datasets:
+        for column in ungrouped_columns(datasets[name]):
+            yield (
+                f"Samples of one {column} lie on both sides of the splits of {name}, which can flatter its scores. "
+                f"With group={column}, the splits and folds that pointsea makes keep them together."
+            )
+    searched = {settings.search.dataset for settings in spec.probed_settings() if settings.genotype is None}
+    for other, name in product(sorted(filter(None, searched)), spec.datasets if spec.folds or spec.group else ()):
+        if other == name and not spec.folds:
+            continue
+        # ModelNet10's shapes are ModelNet40's too, under the same names but not always with the same points.
+        are_built_in = {name, other} <= set(registry.registered("dataset"))
+        first, second = (set[object](data.names if are_built_in else data.shape_keys) for data in map(datasets.get, (name, other)) if data)
+        if not first.isdisjoint(second):
+            raise InputError(
+                f"search.dataset is {other}, so the search would see test samples of {name}. "
+                "Leave it out, and each trial searches on its own training samples"
+            )
 
 
 def check_limits(probes: list[Settings], genotypes: Mapping[str, Any], given: Set[str]) -> Iterator[str]:

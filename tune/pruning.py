@@ -2,7 +2,7 @@
 
 The rule reads the records alone, so it forgets nothing on resume. Only retraining is compared, because a search's
 score says little about the network that it yields, and other trials may share the search. A config is compared with
-complete ones that train for as many epochs, on the same data and seeds, at the same epoch.
+complete ones that train for as many epochs, on the same data, folds and seeds, at the same epoch.
 """
 
 from statistics import fmean, median
@@ -20,6 +20,10 @@ def _best_by(trial: Trial, epoch: int, sign: int) -> float:
     return max(sign * (ended.val_score or 0) for ended in trial.run.epochs[:epoch])
 
 
+def _has_reached(trial: Trial, epoch: int) -> bool:
+    return trial.run is not None and len(trial.run.epochs) >= epoch
+
+
 def reason_to_prune(sweep: Sweep, config: Config, epoch: int) -> str | None:
     """Return why the config should stop after this epoch of retraining, or None if it should go on."""
     epochs, trials = config.settings["retrain.epochs"], sweep.trials_of(config)
@@ -35,7 +39,7 @@ def reason_to_prune(sweep: Sweep, config: Config, epoch: int) -> str | None:
     sign, findings = sweep.sign, []
     for dataset in sweep.manifest.spec["datasets"]:
         # Every config lists its trials in the same order.
-        places = [i for i, t in enumerate(trials) if t.plan.dataset == dataset and t.run and len(t.run.epochs) >= epoch]
+        places = [i for i, t in enumerate(trials) if sweep.dataset_name(t) == dataset and _has_reached(t, epoch)]
         if not places:
             return None
         score, *others = (fmean(_best_by(group[i], epoch, sign) for i in places) for group in (trials, *peers))

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, ValidationError, field_validator
 
 from pointsea import registry
+from pointsea.data.splits import MAX_FOLDS
 from pointsea.errors import InputError, describe, unknown
 from pointsea.records.schema import Quantity, Stage, describe_changes, label
 from pointsea.settings import Flat, Settings, Strict, flatten
@@ -48,6 +49,9 @@ class Spec(Strict):
         preset: The name of the values that every setting starts from, such as `cpu` or `paper`.
         datasets: The datasets that each config runs on: built-in names, or any names that `data` has folders for.
         data: The folder of each dataset, relative to the spec file.
+        folds: Cross-validation: a number of folds, or the column of the label table that gives them. Each config then
+            has a trial for each fold, which is that trial's test split.
+        group: The column of the label table whose samples stay on one side of every split, such as `patient`.
         settings: Values that are fixed for the whole sweep. Once parsed, it holds every setting.
         methods: Settings for one method alone, by its name, if `ablate` compares methods.
         space: The settings to explore. Each has a list of choices, or `low` and `high` with an optional `step` or
@@ -71,6 +75,8 @@ class Spec(Strict):
     preset: str = "cpu"
     datasets: list[Annotated[str, Field(min_length=1)]] = Field(["shapes"], min_length=1)
     data: dict[str, str] = {}
+    folds: int | str | None = None
+    group: str | None = Field(None, min_length=1)
     settings: Flat = {}
     methods: dict[str, Flat] = {}
     space: spaces.SearchSpace = {}
@@ -98,6 +104,14 @@ class Spec(Strict):
             raise ValueError(f"{entries} names one twice")
         return entries
 
+    @field_validator("folds", mode="before")
+    @classmethod
+    def _number_or_column(cls, folds: Any) -> Any:
+        folds = int(folds) if isinstance(folds, str) and folds.isdecimal() else folds
+        if not (folds is None or (isinstance(folds, str) and folds) or (type(folds) is int and 2 <= folds <= MAX_FOLDS)):
+            raise ValueError(f"give a number from 2 to {MAX_FOLDS:,}, or a column of the label table, not {folds!r}")
+        return folds
+
     @classmethod
     def parse(cls, raw: Mapping[str, Any], task: str) -> Self:
         """Check every key and value of a spec, and write its preset out into `settings`.
@@ -115,6 +129,9 @@ class Spec(Strict):
         for key in raw:
             if key in types or key in ("search", "retrain"):
                 raise InputError(f"{key} belongs under settings:, space: or ablate:")
+        for key in ("folds", "group"):
+            if any(key in raw.get(section, {}) for section in ("settings", "space", "ablate")):
+                raise InputError(f"{key} is the same for a whole sweep: write it at the top of the spec")
         spaces.refuse_unknown_keys("key", raw, cls)
         spaces.refuse_unknown_keys("key in resources", raw.get("resources", {}), Resources)
         preset = str(raw.get("preset", cls.model_fields["preset"].default))

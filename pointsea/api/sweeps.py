@@ -26,8 +26,7 @@ def plan(spec: SpecSource, data: DataPaths, overrides: Overrides, out: Location 
     from pointsea.tune.plan import make_manifest
 
     stored = None if out is None else Store.for_output(out).load(MANIFEST, Manifest)
-    fingerprints = {name: record.fingerprint for name, record in stored.data.items()} if stored else {}
-    return make_manifest(spec, data, overrides, fingerprints)
+    return make_manifest(spec, data, overrides, stored)
 
 
 def sweep(

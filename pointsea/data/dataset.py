@@ -44,6 +44,9 @@ class Dataset:
         given_splits: The splits that the source gave. The others were held out from its training samples.
         leak: The reason, if there is one, why its validation scores must not be used to choose anything.
         serves_normals: Whether batches get `Batch.normals`. A task that ignores them saves transforming them.
+        files: Each sample's file, relative to the dataset's folder, or its name if it has no file of its own.
+        columns: The further columns of the label table, each with a value for every sample. A blank is empty.
+        scenes: Each sample's `Sample.group`. It is empty if no sample has one.
     """
 
     about: About
@@ -64,6 +67,9 @@ class Dataset:
     given_splits: Sequence[Split] = ()
     leak: str | None = None
     serves_normals: bool = True
+    files: Sequence[str] = ()
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    scenes: Sequence[str | None] = ()
 
     @cached_property
     def sizes(self) -> Ids:

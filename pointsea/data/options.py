@@ -31,6 +31,7 @@ class Options(Strict):
     extensions: _Names = []
     folders: Literal["classes", "scenes"] | None = None  # what the folders inside stand for
     splits: dict[Split, _Names] = {}  # patterns of files or folders. What none matches is training data
+    table: str | Literal[False] | None = None  # the label table, or false to read none
     up: Axis = "z"
     mesh_up: Axis | None = None
     voxel: float | None = Field(None, gt=0)

@@ -7,7 +7,9 @@ into it, and in which order, must not change.
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,8 +18,9 @@ from numpy.typing import NDArray
 
 from pointsea.data.about import HOW_READ, About
 from pointsea.data.dataset import Dataset
+from pointsea.data.files.cloud import Ids
 from pointsea.data.files.names import COLOURS, NORMALS
-from pointsea.data.source import UNLABELLED, Sample, Source
+from pointsea.data.source import UNLABELLED, Sample, Source, Split
 from pointsea.data.splits import complete_splits, shape_key
 from pointsea.errors import InputError
 
@@ -86,6 +89,15 @@ def _sort_labels(codes: dict[int | str, int], file: Path) -> dict[str, Any]:
     return {"point_classes": list(map(str, labels)), "point_ids": ids}
 
 
+def _own_files(files: list[Path | None], names: Iterable[str], folder: Path) -> list[str]:
+    """Return each sample's file relative to the folder, or its name if it has no file to itself there."""
+    uses, depth = Counter(files), len(folder.parts)
+    return [
+        Path(*file.parts[depth:]).as_posix() if file and uses[file] == 1 and file.parts[:depth] == folder.parts else name
+        for file, name in zip(files, names, strict=True)
+    ]
+
+
 class _Packer:
     """Appends samples to the open `files`, and gathers what the index says about them."""
 
@@ -95,6 +107,8 @@ class _Packer:
         self.arrays: dict[str, Any] = {}  # each file's dtype, and the shape of one row
         self.label_codes: dict[int | str, int] = {}  # used only if the source does not list its point classes
         self.lacking: dict[str, Path | str] = {}  # for each channel that not all samples have, one that lacks it
+        self.origins: list[Path | None] = []
+        self.rows: list[Mapping[str, str]] = []  # each sample's `columns`
         self.digest = hashlib.sha256()
 
     def add(self, sample: Sample) -> None:
@@ -116,6 +130,8 @@ class _Packer:
         moments = [[column.mean(dtype=float), column.var(dtype=float)] for column in points.T[3:]]
         label, size = int(sample.label), len(points)
         self.records.append((sample.name, sample.split, label, size, sample.group, moments, spacing, key))
+        self.origins.append(sample.file)
+        self.rows.append(sample.columns)
 
     def _write(self, key: str, values: NDArray[Any]) -> None:
         array = np.ascontiguousarray(values, np.float32 if values.dtype.kind == "f" else np.int16)
@@ -123,7 +139,7 @@ class _Packer:
         self.files[key].write(array.data)
         self.digest.update(array.data)
 
-    def finish(self, out: Path, notes: list[str]) -> dict[str, Any]:
+    def finish(self, folder: Path, out: Path, notes: list[str]) -> dict[str, Any]:
         """Return the contents of index.json. The files must have been closed."""
         about = self.about
         if self.label_codes:
@@ -136,11 +152,14 @@ class _Packer:
         self.digest.update(json.dumps(index | meaning | ({"channels": channels} if channels else {})).encode())
         notes = notes + [f"channel {name} is left out: {file} has none" for name, file in sorted(self.lacking.items())]
         index |= {"about": about.model_dump(), "channels": channels, "moments": moments, "spacings": spacings}
+        columns = dict.fromkeys(column for row in self.rows for column in row)
+        index["columns"] = {column: [str(row.get(column, "")) for row in self.rows] for column in columns}
+        index["files"] = _own_files(self.origins, names, folder)
         return index | {"keys": keys, "notes": notes, "fingerprint": self.digest.hexdigest()[:16]}
 
 
-def pack(samples: Iterable[Sample], about: About, notes: Callable[[], list[str]], out: Path) -> list[str]:
-    """Write the samples into the folder `out`, and return all notes on them. `notes` is called after the last."""
+def pack(samples: Iterable[Sample], about: About, notes: Callable[[], list[str]], folder: Path, out: Path) -> list[str]:
+    """Write the samples of `folder` into `out`, and return all notes on them. `notes` is called after the last."""
     packer = None
     with open(out / "points.bin", "wb") as points, open(out / "targets.bin", "wb") as targets:
         for sample in samples:
@@ -151,7 +170,7 @@ def pack(samples: Iterable[Sample], about: About, notes: Callable[[], list[str]]
             os.fsync(file.fileno())
     if packer is None:
         raise InputError("the folder has no samples")
-    index = packer.finish(out, notes())
+    index = packer.finish(folder, out, notes())
     (out / "index.json").write_text(json.dumps(index))
     return index["notes"]
 
@@ -169,6 +188,11 @@ def _measured(index: dict[str, Any], train: NDArray[np.int64]) -> About:
     return about.model_copy(update={"spreads": spreads, "voxel": voxel, "inputs": inputs})
 
 
+def _fingerprint_with(fingerprint: str, splits: object) -> str:
+    """Return the fingerprint of the same samples in other splits."""
+    return hashlib.sha256(json.dumps([fingerprint, splits]).encode()).hexdigest()[:16]
+
+
 def unpack(prepared: Path, source: Source, rules: int) -> Dataset:
     """Open a prepared folder as a dataset, with the splits that `source` gives and any that have to be held out."""
     index = json.loads((prepared / "index.json").read_bytes())
@@ -179,7 +203,7 @@ def unpack(prepared: Path, source: Source, rules: int) -> Dataset:
     }
     given, fingerprint = list(map(source.split_of, names, index["splits"])), index["fingerprint"]
     if given != index["splits"]:
-        fingerprint = hashlib.sha256(json.dumps([fingerprint, given]).encode()).hexdigest()[:16]
+        fingerprint = _fingerprint_with(fingerprint, given)
     splits = complete_splits(given, names, labels, index["keys"], index.get("groups"))
     return Dataset(
         about=_measured(index, splits["train"]).model_copy(update={"rules": rules}),
@@ -196,5 +220,17 @@ def unpack(prepared: Path, source: Source, rules: int) -> Dataset:
         prepared=prepared,
         leak=source.leak,
         given_splits=[split for split in splits if split in given],
+        files=index["files"],
+        columns=index["columns"],
+        scenes=index.get("groups", ()),
         **arrays,
     )
+
+
+def with_splits(dataset: Dataset, splits: dict[Split, Ids]) -> Dataset:
+    """Return a prepared dataset with other splits, a fingerprint for them, and their own training statistics."""
+    assert dataset.prepared
+    index = json.loads((dataset.prepared / "index.json").read_bytes())
+    about = _measured(index, splits["train"]).model_copy(update={"rules": dataset.about.rules})
+    listed = {split: samples.tolist() for split, samples in splits.items()}
+    return replace(dataset, about=about, splits=splits, fingerprint=_fingerprint_with(dataset.fingerprint, listed))

@@ -1,8 +1,8 @@
 """The interface for adding a dataset: a `Source` that yields `Sample`s."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -32,8 +32,10 @@ class Sample:
             with -1 for none. If that list is empty, they may be any whole numbers or names.
         channels: The names of the columns after x, y and z. Any further ones are named `column4`, `column5` and so on,
             by their position.
-        file: The file that it came from, for error messages.
+        file: The file that it came from, for error messages and for tables of predictions.
         group: Samples of one group, such as the scans of one room, stay together when splits are held out.
+        columns: Text about the sample, as a label table gives it, by lower-case names such as `patient`. A spec's
+            `folds` and `group` may name these.
     """
 
     name: str
@@ -44,6 +46,7 @@ class Sample:
     channels: tuple[str, ...] = ()
     file: Path | None = None
     group: str | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)
 
 
 class StartAgain(PointseaError):

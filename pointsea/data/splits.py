@@ -9,10 +9,11 @@ from pointsea.data.files.cloud import Floats, Ids
 from pointsea.data.source import Split
 
 VALIDATION_SHARE, TEST_SHARE = 0.1, 0.2
+MAX_FOLDS = 1000
 _ODD_NUMBERS = 0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9  # multipliers that mix the bits of a hash
 
 
-def _hash(name: str) -> float:
+def name_hash(name: str) -> float:
     """Return a number from 0 to 1 that depends only on the name."""
     return int.from_bytes(hashlib.sha256(name.encode(errors="surrogatepass")).digest()[:8]) / 2**64
 
@@ -24,7 +25,7 @@ def hold_out(train: Ids, names: list[str], labels: Ids, test: bool = False) -> t
     samples come from the other end of the hash's range. Every class gets a held-out sample, as long as one is left for
     training and, with `test`, one for validation.
     """
-    hashes = np.array([1 - _hash(names[sample]) if test else _hash(names[sample]) for sample in train])
+    hashes = np.array([1 - name_hash(names[sample]) if test else name_hash(names[sample]) for sample in train])
     is_held_out = hashes < (TEST_SHARE if test else VALIDATION_SHARE)
     must_stay = 2 if test else 1
     for label in np.unique(labels[train]):

@@ -21,7 +21,7 @@ def nothing_to_learn(dataset: Dataset) -> str | None:
         return None
     fields = f" (its other fields are {some_of(about.unused, 12)})" if about.unused else ""
     or_field = f"or add `labels: FIELD` to {OPTIONS} for the field that has them{fields}"
-    return f"no labels to learn: put its files in a folder for each class, {or_field}"
+    return f"no labels to learn: put its files in a folder for each class or list them in a CSV with `file` and `class`, {or_field}"
 
 
 def reading_lines(about: About, inputs: Sequence[str]) -> list[str]:

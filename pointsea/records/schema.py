@@ -1,7 +1,7 @@
 """The JSON documents of a sweep folder.
 
-A *sweep* tries a number of *configs*, each of which is one choice of settings. A config has a *trial* for each dataset
-and seed. A trial is a *search* for an architecture, which trials may share, and then a retraining. A search may
+A *sweep* tries a number of *configs*, each of which is one choice of settings. A config has a *trial* for each dataset,
+fold and seed. A trial is a *search* for an architecture, which trials may share, and then a retraining. A search may
 begin with *rounds*, each made of *pieces*: jobs that can run at the same time.
 """
 
@@ -66,6 +66,14 @@ class DataRecord(BaseModel):
     """If the dataset is one fold of a cross-validation, the name of that and its number of folds."""
     fold: str | None = None
     """For one of the folds that the spec's `folds` made, its name in tables, such as `1`. `folds` names its dataset."""
+    fold_column: str | None = None
+    """The column of the label table that gave that fold, unless pointsea made the folds."""
+    group: str | None = None
+    """The column of the label table whose samples stay on one side of every split."""
+
+    def name(self, key: str) -> str:
+        """Return the dataset's name in the spec, given this record's key in `Manifest.data`."""
+        return key if self.fold is None or self.folds is None else self.folds[0]
 
 
 class Dimension(BaseModel):
@@ -85,7 +93,7 @@ class Dimension(BaseModel):
 
 
 class Objective(BaseModel):
-    """What a sweep optimises: a quantity's mean over seeds, and then its weighted mean over datasets."""
+    """What a sweep optimises: a quantity's mean over seeds and folds, and then its weighted mean over datasets."""
 
     name: str
     quantity: Quantity
@@ -130,9 +138,14 @@ class Manifest(BaseModel):
     _known_format = field_validator("format")(check_format)
 
     @property
+    def datasets(self) -> dict[str, str]:
+        """The keys in `data` that trials retrain on, in order, each with its name in the spec. A fold has its own key."""
+        return {key: name for name in self.spec["datasets"] for key, data in self.data.items() if data.name(key) == name}
+
+    @property
     def trial_count(self) -> int:
         """The number of trials, including those of configs that have not been proposed yet."""
-        return self.samples * len(self.spec["datasets"]) * len(self.spec["seeds"])
+        return self.samples * len(self.datasets) * len(self.spec["seeds"])
 
 
 class Round(BaseModel):

@@ -186,13 +186,17 @@ class Sweep:
         return trial.model if trial.model and is_intact(self.store.read(trial.model)) else None
 
     def trials_of(self, config: Config) -> list[Trial]:
-        """Return a config's trials: one for each dataset and seed."""
+        """Return a config's trials: one for each dataset, fold and seed."""
         return [self.trial(config, plan) for plan in config.trials]
 
     def trials(self) -> Iterator[Trial]:
         """Yield the trials of all configs that have been proposed."""
         for config in self.configs.values():
             yield from self.trials_of(config)
+
+    def dataset_name(self, trial: Trial) -> str:
+        """Return the name that a trial's dataset has in the spec, which its folds share."""
+        return self.manifest.data[trial.plan.dataset].name(trial.plan.dataset)
 
     def state_of(self, config: Config) -> State:
         """Return a config's state, which is the worst of its trials' states."""
@@ -218,12 +222,12 @@ class Sweep:
         return result.scores[split].metrics[self.score_name] if split in result.scores else None
 
     def _mean(self, config: Config, quantity: Quantity, weights: dict[str, float], split: str) -> float | None:
-        """Average a quantity over seeds and then over datasets. Returns None unless every trial has it."""
+        """Average a quantity over seeds and folds, and then over datasets. Returns None unless every trial has it."""
         by_dataset: dict[str, list[float]] = {}
         for trial in self.trials_of(config):
             if (value := self.quantity(trial, quantity, split)) is None:
                 return None
-            by_dataset.setdefault(trial.plan.dataset, []).append(value)
+            by_dataset.setdefault(self.dataset_name(trial), []).append(value)
         return fmean([fmean(by_dataset[dataset]) for dataset in weights], list(weights.values()))
 
     def value(self, config: Config, objective: Objective) -> float | None:
@@ -231,7 +235,7 @@ class Sweep:
         return self._mean(config, objective.quantity, objective.weights, "val")
 
     def mean_score(self, config: Config, split: str = "val") -> float | None:
-        """Return a config's score averaged over all seeds and datasets, or None unless every trial has one."""
+        """Return a config's score averaged over all seeds, folds and datasets, or None unless every trial has one."""
         scored = [objective.weights for objective in self.manifest.objectives if objective.quantity == "score"]
         by_dataset = {name: weight for weights in scored for name, weight in weights.items()}
         return self._mean(config, "score", by_dataset, split)

@@ -17,6 +17,7 @@ from pointsea.cache_folder import cache_folder
 from pointsea.data.about import About
 from pointsea.data.dataset import Dataset
 from pointsea.data.files.columns import RULES
+from pointsea.data.folds import CrossValidation, split_by_group
 from pointsea.data.packing import pack, unpack
 from pointsea.data.progress import with_progress
 from pointsea.data.source import Source, StartAgain
@@ -24,8 +25,9 @@ from pointsea.data.sources.folder import Folder
 from pointsea.data.sources.listing import unwrapped
 from pointsea.data.sources.shards import Shards
 from pointsea.errors import InputError, StorageError, unknown
+from pointsea.records.schema import DataRecord
 
-_LAYOUT_VERSION = 4
+_LAYOUT_VERSION = 5
 
 _log = logging.getLogger(__name__)
 
@@ -36,8 +38,8 @@ def load_dataset(name: str, path: str | Path | None = None, fingerprint: str | N
     Args:
         name: The name of a registered dataset, or any other name for a folder whose layout is to be recognised.
         path: Its folder, unless it is generated.
-        fingerprint: The one that a sweep recorded. If reading the files as release 0.1.0 did gives it, they are read
-            that way, so the sweep keeps the inputs that it began with. The caller must still compare fingerprints.
+        fingerprint: The one that a sweep recorded. If reading the files as an earlier release did gives it, they are
+            read that way, so the sweep keeps the inputs that it began with. The caller must still compare fingerprints.
 
     Raises:
         InputError: The folder or one of its files is missing, wrong or ambiguous.
@@ -45,11 +47,27 @@ def load_dataset(name: str, path: str | Path | None = None, fingerprint: str | N
     """
     source, folder = locate(name, path)
     if fingerprint and type(source) is Folder:
-        for edition in (source, Folder(folder, rules=1)):
+        for edition in (source, Folder(folder, reads_tables=False), Folder(folder, rules=1)):
             with suppress(InputError):
                 if (dataset := _open(name, edition, folder)).fingerprint == fingerprint:
                     return dataset
     return _open(name, source, folder)
+
+
+def load_recorded(key: str, record: DataRecord) -> Dataset:
+    """Open the entry `key` of a sweep's data, with the splits of its fold and its `group`.
+
+    The caller must compare the fingerprints. It raises what `load_dataset` does.
+    """
+    if record.fold is None and record.group is None:
+        return load_dataset(key, record.path, record.fingerprint)
+    dataset = load_dataset(record.name(key), record.path)
+    if record.fold is None or record.folds is None:
+        return split_by_group(dataset, str(record.group))
+    folds = CrossValidation(dataset, record.fold_column or record.folds[1], record.group)
+    if record.fold not in folds.held_out:
+        raise InputError(f"{record.name(key)} in {record.path} no longer has a fold {record.fold}")
+    return folds.fold(record.fold)
 
 
 def load_as_trained(name: str, path: str | Path | None, trained: About) -> Dataset:
@@ -102,7 +120,8 @@ def _pointer(name: str, source: Source, folder: Path) -> Path:
     files = [(file, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file, stat in stats]
     owner = source.family or (name if name in registry.registered("dataset") else None)
     reader = type(source).__qualname__, source.version, _rules(source), isinstance(source, Folder) and source.trained
-    return cache_folder() / f"{_digest(repr((_LAYOUT_VERSION, owner, reader, str(folder), files)).encode())}.entry"
+    tables = source.listing.tables if type(source) is Folder else ()  # the same files may be read without them
+    return cache_folder() / f"{_digest(repr((_LAYOUT_VERSION, owner, reader, str(folder), files, tables)).encode())}.entry"
 
 
 def _prepared_folder(pointer: Path) -> Path | None:
@@ -137,7 +156,7 @@ def _prepare(name: str, source: Source, folder: Path, pointer: Path) -> Path:
         while notes is None:
             progress = with_progress(source.samples(folder), f"Preparing {name}", source.count(folder))
             with suppress(StartAgain), progress as samples:
-                notes = pack(samples, source.about(folder), lambda: source.notes(folder), scratch)
+                notes = pack(samples, source.about(folder), lambda: source.notes(folder), folder, scratch)
         prepared = pointer.with_name(_digest((scratch / "index.json").read_bytes()))
         with FileLock(prepared.with_suffix(".lock")):
             if not prepared.exists():

@@ -11,8 +11,10 @@ from pointsea.data.files.columns import RULES, Naming, how_to_name
 from pointsea.data.files.names import MEASUREMENTS, channel_names, field_name
 from pointsea.data.options import OPTIONS, Options
 from pointsea.data.prepare import KEPT_POINTS
+from pointsea.data.sources.label_table import natural_order
 from pointsea.data.sources.labels import LABEL_FIELDS, RARER_LABEL_FIELDS, are_labels, class_ids, named_label_field
 from pointsea.data.sources.listing import Entry, Listing
+from pointsea.errors import InputError
 
 # Fields that are not kept in the cache unless dataset.yaml asks for them, as they would only make it larger.
 _BOOKKEEPING = re.compile(
@@ -21,6 +23,8 @@ _BOOKKEEPING = re.compile(
 )
 _SCENE_NAME = re.compile(r"(?i)(scene|room|area|scan|tile|site|plot|seq|sequence|block|station)[ _-]?\d[\d_-]*")
 _MOST_LIKELY_LABELS = 64  # an unnamed last column with more values could as well be an intensity
+_FEWEST_OBJECTS = 20
+_FLOOR_SHARE = 0.2  # a cloud has a floor if more of its points lie in the lowest twentieth of its height
 
 
 @dataclass(frozen=True)
@@ -32,12 +36,14 @@ class Description:
         example: The file that it was taken from.
         naming: How to name the columns of files without a header.
         is_labelled: Whether points have labels, in a field or in files of their own.
+        class_numbers: The index in `about.classes` for each class folder, or for each class of the label table.
     """
 
     about: About
     example: Entry
     naming: Naming
     is_labelled: bool
+    class_numbers: dict[str, int]
 
     @property
     def label_is_unnamed(self) -> bool:
@@ -55,15 +61,16 @@ def describe_folder(cloud: Cloud, entry: Entry, listing: Listing, options: Optio
     if cloud.doubt and options.channels != []:
         raise ValueError(cloud.doubt)
     is_first_edition = naming.rules == 1
-    has_classes = bool(entry.top_folder) and options.folders != "scenes"
-    if has_classes and not is_first_edition and options.folders is None:
+    has_classes = listing.has_table_classes or (bool(entry.top_folder) and options.folders != "scenes")
+    if has_classes and not (is_first_edition or listing.has_table_classes) and options.folders is None:
         has_classes = _folders_are_classes(cloud, entry, listing, options)
     field = label_field(cloud, entry, options, has_classes, naming.rules)
     if field is not None and field not in cloud.fields:
         raise ValueError(f"it has no field {field} with its labels (it has {', '.join(['x, y, z', *cloud.fields])})")
     is_labelled = bool(field or (entry.label_file and options.labels is not False))
     if is_labelled:
-        task = "parts" if has_classes and len(cloud.xyz) <= KEPT_POINTS else "scenes"
+        are_objects = has_classes or (not is_first_edition and _are_objects(cloud, listing, options))
+        task = "parts" if are_objects and len(cloud.xyz) <= KEPT_POINTS else "scenes"
     else:
         task = "classification" if has_classes else "normals"
     channels, ids = kept_channels(cloud, field, options), class_ids(options) if is_labelled else {}
@@ -73,10 +80,12 @@ def describe_folder(cloud: Cloud, entry: Entry, listing: Listing, options: Optio
     depth = options.colour_depth
     if depth is None and cloud.has_colours and not is_first_edition:
         depth = cloud.evident_colour_depth() or cloud.least_colour_depth()
+    names = _class_names(listing, options, is_labelled) if has_classes else {}
+    classes = list(dict.fromkeys(names.values()))
     about = About(
         **options.model_dump(include={"up", "mesh_up", "voxel", "extensions"}),
         task=options.task or task,
-        classes=sorted({other.top_folder for other in listing.entries if other.top_folder}) if has_classes else [],
+        classes=classes,
         point_classes=list(ids),
         point_ids=list(ids.values()),
         inputs=None if are_all_inputs else inputs,
@@ -87,7 +96,33 @@ def describe_folder(cloud: Cloud, entry: Entry, listing: Listing, options: Optio
         colour_depth=depth,
         unused=[name for name in cloud.fields if name != field and name not in inputs],
     )
-    return Description(about, entry, naming._replace(usual=about.found_columns, usual_label=field), is_labelled)
+    naming = naming._replace(usual=about.found_columns, usual_label=field)
+    return Description(about, entry, naming, is_labelled, {key: classes.index(name) for key, name in names.items()})
+
+
+def _class_names(listing: Listing, options: Options, is_labelled: bool) -> dict[str, str]:
+    """Return the name of each class folder or class of the label table, in order.
+
+    If the points have no labels for them to name, the `classes` of dataset.yaml name those of the table.
+    """
+    keys = {entry.top_folder for entry in listing.entries if entry.top_folder}
+    if not listing.has_table_classes:
+        return {key: key for key in sorted(keys)}
+    names = {} if is_labelled else {str(key): name for key, name in options.classes.items()}
+    for key in sorted(keys - names.keys()) if names else ():
+        raise InputError(f"{listing.tables[0]} has the class {key}, which is not in the `classes` of {OPTIONS}")
+    return {key: names.get(key, key) for key in sorted(keys, key=natural_order)}
+
+
+def _are_objects(cloud: Cloud, listing: Listing, options: Options) -> bool:
+    """Return whether labelled clouds without classes are objects: many, centred on the origin, and with no floor."""
+    if len(listing.entries) < _FEWEST_OBJECTS or options.voxel or any(entry.scene for entry in listing.entries):
+        return False
+    lowest, highest = cloud.xyz.min(0), cloud.xyz.max(0)
+    is_centred = np.all(abs(cloud.xyz.mean(0)) <= (highest - lowest) / 4)
+    up = "xyz".index(options.up)
+    has_floor = np.mean(cloud.xyz[:, up] <= lowest[up] + (highest - lowest)[up] / 20) > _FLOOR_SHARE
+    return bool(is_centred and not has_floor and options.folders != "scenes")
 
 
 def _folders_are_classes(cloud: Cloud, entry: Entry, listing: Listing, options: Options) -> bool:

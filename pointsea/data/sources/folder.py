@@ -1,7 +1,7 @@
 """Reads a user's own files: a folder for each class, a label for each point, or both."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -28,14 +28,16 @@ class Folder(Source):
         folder: The folder. The methods of `Source` must be given the same one.
         rules: The edition of the reading rules. Sweeps that release 0.1.0 began keep edition 1.
         trained: A model's description of its data, which applies wherever the folder's dataset.yaml is silent.
+        reads_tables: Whether to read a label table. Sweeps that began before those were read go on without it.
     """
 
     how_to_get = (
         "Expected: a folder for each class, or files with a label for each point, in a field or in a file beside each. "
-        "Folders named train, val and test give the splits."
+        "Folders named train, val and test give the splits. A CSV with `file` and `class` columns may give the classes."
     )
 
-    def __init__(self, folder: Path, rules: int = RULES, trained: About | None = None) -> None:
+    def __init__(self, folder: Path, rules: int = RULES, trained: About | None = None, reads_tables: bool = True) -> None:
+        self.reads_tables = reads_tables and rules > 1
         self.folder, self.rules, self.trained = folder, rules, trained
         self._remarks: dict[str, list[str]] = defaultdict(list)  # each with the files that it concerns
 
@@ -50,7 +52,7 @@ class Folder(Source):
     @cached_property
     def listing(self) -> Listing:
         """The folder's files, sorted by what they are."""
-        return list_folder(self.folder, self.options, self.how_to_get, self.rules)
+        return list_folder(self.folder, self.options, self.how_to_get, self.rules, self.reads_tables)
 
     @cached_property
     def description(self) -> Description:
@@ -58,10 +60,17 @@ class Folder(Source):
         best = min(self.listing.entries, key=lambda entry: (entry.split == "test", not entry.label_file))
         return self._describe_by(best if self.rules > 1 else self.listing.entries[0])
 
+    @cached_property
+    def _shared_stems(self) -> set[str]:
+        """The names that several files of a label table have, as in `PATIENT/scan.ply`. Splits would not part them."""
+        stems = Counter(entry.file.stem for entry in self.listing.entries if self.listing.tables)
+        return {stem for stem, count in stems.items() if count > 1}
+
     def files(self, folder: Path) -> list[Path]:
         listing = self.listing
         read = [file for entry in listing.entries for file in (entry.file, entry.label_file, *entry.arrays) if file]
-        return [*option_files(folder), *filter(Path.exists, listing.unread + listing.classless), *listing.lists, *read]
+        left_out = filter(Path.exists, [*listing.unread, *listing.classless, *listing.unlisted])
+        return [*option_files(folder), *left_out, *listing.lists, *read, *listing.tables]
 
     def count(self, folder: Path) -> int:
         return len(self.listing.entries)
@@ -93,11 +102,17 @@ class Folder(Source):
             "not read, as neither clouds nor a cloud's labels": listing.unread,
             "left out, as test files in no class folder": listing.classless,
             "left out, as pointsea's own output": listing.outputs,
+            "left out, as the label table gives them no row or no class": listing.unlisted,
         }
         remarks = {remark: [str(file.relative_to(folder)) for file in files] for remark, files in left_out.items()}
         notes = [f"{remark}: {some_of(files)}" for remark, files in (remarks | self._remarks).items() if files]
         if self.description.label_is_unnamed and not self.options.labels:
             notes.append(f"{field}, the last, is taken for the labels: {OPTIONS} can say otherwise")
+        about = self.description.about
+        if listing.tables and not (about.classes or self.description.is_labelled):
+            notes.append(f"{listing.tables[0].name} has no column named `class`, so it gives no classes")
+        if about.task == "parts" and not (about.classes or self.options.task):
+            notes.append(f"its small, centred clouds are taken for objects: if they are not, add `task: scenes` to {OPTIONS}")
         return notes
 
     def _revise(self, description: Description) -> StartAgain:
@@ -182,10 +197,12 @@ class Folder(Source):
             points, labels = points.take(order, axis=0), labels[order]
         if entry.scene and not about.classes:  # the files of a scene stay on one side of every split
             scene_name = entry.scene if entry.arrays else f"{entry.scene}/{entry.file.stem}"
-            return Sample(scene_name, entry.split, points, 0, labels, channels, entry.file, group=entry.scene)
-        label = about.classes.index(entry.top_folder) if entry.top_folder else 0
+            return Sample(scene_name, entry.split, points, 0, labels, channels, entry.file, entry.scene, entry.columns)
+        label = description.class_numbers[entry.top_folder] if entry.top_folder else 0
         stem = entry.file.parent.name if entry.arrays else entry.file.stem
-        return Sample(stem, entry.split, points, label, labels, channels, entry.file)
+        if stem in self._shared_stems:
+            stem = Path(name).with_suffix("").as_posix()
+        return Sample(stem, entry.split, points, label, labels, channels, entry.file, columns=entry.columns)
 
     def samples(self, folder: Path) -> Iterator[Sample]:
         about = self.about(folder)

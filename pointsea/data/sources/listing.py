@@ -4,14 +4,15 @@ import json
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path, PureWindowsPath
 
 from pointsea.data.files.read import is_cloud, read_lines, reading, scene_arrays, visible, walk
 from pointsea.data.options import OPTION_FILES, OPTIONS, Options
 from pointsea.data.source import Split
+from pointsea.data.sources.label_table import CLASS, FILE, SPLIT, Row, comparable, is_label_table, read_label_table
 from pointsea.errors import InputError
 from pointsea.records.outputs import LISTING
 
@@ -29,11 +30,12 @@ class Entry:
     """One cloud of the folder."""
 
     file: Path
-    top_folder: str | None  # its outermost folder that names no split: a class, or a scene
+    top_folder: str | None  # its outermost folder that names no split (a class, or a scene), or its table's class
     split: Split | None
     label_file: Path | None
     scene: str = ""  # the path of its folder, without the names of splits
     arrays: tuple[Path, ...] = ()  # the other files of a scene that is a folder of arrays
+    columns: Mapping[str, str] = field(default_factory=dict)  # the further cells of its row in the label table
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,9 @@ class Listing:
     unread: list[Path]  # neither clouds nor their labels
     classless: list[Path]  # test files beside the class folders, as some benchmarks publish them
     outputs: list[Path]  # what `predict` or `embed` wrote among the data
+    tables: Sequence[Path] = ()  # the label tables that were read
+    unlisted: Sequence[Path] = ()  # clouds that those do not name, or give no class
+    has_table_classes: bool = False
 
 
 def _is_named_as_labels(path: Path) -> bool:
@@ -91,27 +96,91 @@ def _pairing_key(path: Path, folder: Path) -> tuple[str, ...]:
     return *inner, _LABEL_STEM.sub("", path.stem) if _is_named_as_labels(path) else path.stem
 
 
-def _apply_lists(entries: list[Entry], lists: list[Path], folder: Path) -> list[Entry]:
-    """Set the entries' splits from lists such as train.txt.
+class _Finder:
+    """Finds the cloud that a line of a list, or a cell of a table, names."""
 
-    Each line is a file's name or the end of its path, with or without the extension.
-    """
-    endings = defaultdict(list)
-    for entry in entries:
-        *inner, name = entry.file.relative_to(folder).parts
-        for ending in {(*inner[start:], last) for start in range(len(inner) + 1) for last in (name, entry.file.stem)}:
-            endings[ending].append(entry.file)
-    splits: dict[Path, Split] = {}
+    def __init__(self, entries: list[Entry], folder: Path) -> None:
+        self._exact: dict[tuple[str, ...], list[Path]] = defaultdict(list)
+        self._loose: dict[tuple[str, ...], list[Path]] = defaultdict(list)
+        self._depth = len(folder.parts)
+        for entry in entries:
+            *inner, name = entry.file.parts[self._depth :]
+            paths = [(*inner, name), (*inner, entry.file.stem), *([tuple(inner)] if entry.arrays else [])]
+            for ending in {path[start:] for path in paths for start in range(len(path))}:
+                self._exact[ending].append(entry.file)
+                self._loose[tuple(map(comparable, ending))].append(entry.file)
+
+    def find(self, text: str) -> Path:
+        """Return the one cloud that the text names. Raises ValueError if it names none, or several.
+
+        It is the end of the cloud's path, with or without the extension, or a longer path that ends in all of the
+        cloud's, as one from another machine does. Case counts only if it has to.
+        """
+        parts = PureWindowsPath(text).parts
+        for start in range(len(parts)):
+            ending = parts[start:]
+            named = self._exact.get(ending) or self._loose.get(tuple(map(comparable, ending)), [])
+            whole = [file for file in named if len(file.parts) - self._depth == len(ending)]
+            if named := whole if start or whole else named:
+                if len(named) > 1:
+                    raise ValueError(f"{text!r} names {len(named)} of the clouds")
+                return named[0]
+        raise ValueError(f"{text!r} names none of the clouds")
+
+
+def _apply_lists(entries: list[Entry], lists: list[Path], folder: Path) -> list[Entry]:
+    """Set the entries' splits from lists such as train.txt, in which each line names a cloud."""
+    finder, splits = _Finder(entries, folder), dict[Path, Split]()
     for file in lists:
         split = _SPLITS[file.stem.lower()]
         with reading(file):
             for line in read_lines(file):
-                named = endings.get(PureWindowsPath(line).parts, [])
-                if len(named) != 1:
-                    raise ValueError(f"{line!r} names {len(named) or 'none'} of the clouds")
-                if splits.setdefault(named[0], split) != split:
-                    raise ValueError(f"{line!r} is in the {splits[named[0]]} list too")
+                if splits.setdefault(named := finder.find(line), split) != split:
+                    raise ValueError(f"{line!r} is in the {splits[named]} list too")
     return [replace(entry, split=splits.get(entry.file, entry.split)) for entry in entries]
+
+
+def _choose_tables(tables: list[Path], options: Options, folder: Path) -> list[Path]:
+    """Return the label tables to read: the only one, the one in dataset.yaml, or one for each split, as train.csv."""
+    if options.table is False:
+        return []
+    if options.table is not None:
+        if folder / options.table not in tables:
+            raise InputError(f"the `table` of {folder / OPTIONS}, {options.table}, is no CSV there with a `{FILE}` column")
+        return [folder / options.table]
+    if len(tables) > 1 and not all(table.stem.lower() in _SPLITS for table in tables):
+        rivals = " and ".join(table.name for table in tables[:2])
+        raise InputError(f"both {rivals} could be the label table of {folder}: name one as `table:` in {OPTIONS}")
+    return tables
+
+
+def _table_rows(entries: list[Entry], tables: list[Path], folder: Path) -> dict[Path, Row]:
+    """Return the row of each cloud that the tables name. Raises InputError for a row that is wrong or contradicted."""
+    finder, rows = _Finder(entries, folder), dict[Path, Row]()
+    for table in tables:
+        for row in read_label_table(table):
+            split = row.cells.get(SPLIT) or (table.stem if table.stem.lower() in _SPLITS else "")
+            with reading(f"line {row.line:,} of {table}"):
+                if split and split.lower() not in _SPLITS:
+                    raise ValueError(f"its split is {split!r}, not train, val or test")
+                row.cells[SPLIT] = _SPLITS.get(split.lower(), "")
+                named = row.cells.pop(FILE)
+                earlier = rows.setdefault(finder.find(named), row)
+                for column in (column for column, value in row.cells.items() if earlier.cells.get(column) != value):
+                    raise ValueError(f"{named!r} is listed twice, with another {column} on line {earlier.line:,}")
+    return rows
+
+
+def _apply_table(entries: list[Entry], rows: dict[Path, Row], has_classes: bool) -> list[Entry]:
+    """Return the entries that have a row, with what it says. If any row has a split, those without one train."""
+    applied, has_splits = [], any(row.cells[SPLIT] for row in rows.values())
+    for entry in (entry for entry in entries if entry.file in rows):
+        cells = dict(rows[entry.file].cells)
+        split, label = _SPLITS.get(cells.pop(SPLIT)) or entry.split, cells.pop(CLASS, "")
+        entry = replace(entry, split=split or ("train" if has_splits else None), columns=cells)
+        if label or not has_classes:
+            applied.append(replace(entry, top_folder=label, scene="") if label else entry)
+    return applied
 
 
 def is_split_list(file: Path, folder: Path) -> bool:
@@ -155,18 +224,18 @@ def find_clouds(files: list[Path], folder: Path, extensions: Sequence[str]) -> d
     arrays = {file: scene_arrays(file) for file in files}
     others = find_label_files(files).union(*arrays.values())
     clouds = [file for file in files if is_cloud(file, extensions) and file not in others]
-    return {file: arrays[file] for file in clouds if not is_split_list(file, folder)}
+    return {file: arrays[file] for file in clouds if not (is_split_list(file, folder) or is_label_table(file, folder))}
 
 
-def list_folder(folder: Path, options: Options, how_to_get: str, rules: int) -> Listing:
-    """Sort a folder's files by their names. Raises InputError if only some have a class folder or a split."""
+def list_folder(folder: Path, options: Options, how_to_get: str, rules: int, reads_tables: bool) -> Listing:
+    """Sort a folder's files by their names and its label table. Raises InputError if only some have a class or split."""
     files = [file for file in walk(folder) if file.name not in OPTION_FILES or file.parent != folder]
     outputs = find_outputs(files, folder)
     files = [file for file in files if file not in outputs]
     lists = [file for file in files if is_split_list(file, folder)]
     label_files = {_pairing_key(file, folder): file for file in sorted(find_label_files(files))}
-    entries = []
-    for file, arrays in find_clouds(files, folder, options.extensions).items():
+    entries, clouds = [], find_clouds(files, folder, options.extensions)
+    for file, arrays in clouds.items():
         if rules > 1 or file.suffix.lower() not in _NEW_IN_EDITION_2:
             *inner, stem = _pairing_key(file, folder)
             split = next((_SPLITS[part.lower()] for part in inner or [stem] if part.lower() in _SPLITS), None)
@@ -178,6 +247,13 @@ def list_folder(folder: Path, options: Options, how_to_get: str, rules: int) -> 
         raise InputError(f"{folder} holds no point or mesh files. {how_to_get} {advice} to {OPTIONS}.")
     entries = _apply_lists(entries, lists, folder) if lists else entries
     entries = _apply_patterns(entries, options.splits, folder) if options.splits else entries
+    tables = [file for file in files if reads_tables and file not in clouds and is_label_table(file, folder)]
+    tables, unlisted, has_table_classes = _choose_tables(tables, options, folder), [], False
+    if tables:
+        rows = _table_rows(entries, tables, folder)
+        has_table_classes = any(row.cells.get(CLASS) for row in rows.values())
+        entries = _apply_table(entries, rows, has_table_classes)
+        unlisted = sorted(clouds.keys() - {entry.file for entry in entries})
     classless = []
     if options.folders != "scenes" and any(entry.top_folder for entry in entries):
         classless = [entry.file for entry in entries if entry.split == "test" and not entry.top_folder]
@@ -186,5 +262,7 @@ def list_folder(folder: Path, options: Options, how_to_get: str, rules: int) -> 
             raise InputError(f"{stray.file} is in no class folder, but the other files are")
     if any(entry.split for entry in entries) and (stray := next((one for one in entries if not one.split), None)):
         raise InputError(f"{stray.file} is in no split, but the other files are")
-    known = {*lists, *classless, *(file for entry in entries for file in (entry.file, entry.label_file, *entry.arrays))}
-    return Listing(entries, lists, [file for file in files if file not in known], classless, sorted(outputs))
+    read = {file for entry in entries for file in (entry.file, entry.label_file, *entry.arrays)}
+    known = read.union(lists, classless, tables, unlisted)
+    unread = [file for file in files if file not in known]
+    return Listing(entries, lists, unread, classless, sorted(outputs), tables, unlisted, has_table_classes)
