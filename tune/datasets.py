@@ -8,8 +8,10 @@ from pointsea import registry
 from pointsea.data.dataset import Dataset
 from pointsea.data.folds import CrossValidation, split_by_group
 from pointsea.data.sources.cache import load_dataset
+from pointsea.data.summary import summary
 from pointsea.errors import InputError, unknown
 from pointsea.records.schema import DataRecord, Manifest
+from pointsea.training.problem import chosen_inputs
 from pointsea.tune.spec import Spec
 
 # Folders by dataset name, or one or several entries of the form [NAME=]PATH, as the command line gives them.
@@ -108,3 +110,20 @@ def open_data(name: str, path: str | None, spec: Spec, stored: Manifest | None) 
         record = _record(fold, path, folds=(name, count), fold=label, fold_column=column, group=group)
         opened[f"{name}-fold{label}"] = fold, record
     return opened
+
+
+def reopen_data(spec: Spec, manifest: Manifest, paths: Mapping[str, str]) -> dict[str, Opened]:
+    """Open all the data of a sweep, by the datasets' names. `paths` has the folders of those that have moved."""
+    recorded = {record.name(key): record.path for key, record in manifest.data.items()}
+    return {name: open_data(name, paths.get(name, path), spec, manifest) for name, path in recorded.items()}
+
+
+def describe_data(spec: Spec, manifest: Manifest) -> str:
+    """Return the description of each dataset of a sweep, once for each choice of inputs among its configs."""
+    opened, descriptions = reopen_data(spec, manifest, {}), []
+    for settings in spec.probed_settings():
+        for name in dict.fromkeys([*spec.datasets, *(name for _, name in spec.stages(settings))]):
+            datasets = [dataset for dataset, _ in opened[name].values()]
+            inputs = chosen_inputs(settings, registry.load("task", settings.task), name, datasets[0])
+            descriptions.append(summary(name, datasets[0], settings.task, inputs, datasets if datasets[1:] else ()))
+    return "\n".join(dict.fromkeys(descriptions))

@@ -14,7 +14,7 @@ from pointsea.records.store import PARTIAL, Location, Store
 from pointsea.records.sweep import MANIFEST, Sweep, read_manifest
 from pointsea.settings import Flat, flatten
 from pointsea.tune.configs import count_samples, listed_configs
-from pointsea.tune.datasets import DataPaths, assign_data, open_data
+from pointsea.tune.datasets import DataPaths, assign_data, reopen_data
 from pointsea.tune.repair import repair
 from pointsea.tune.schedule import Schedule
 from pointsea.tune.space import MAX_GRID
@@ -36,13 +36,12 @@ def resumed_manifest(folder: Location, data: DataPaths, samples: int | None, ove
     samples = spec.samples if samples is None else samples
     if samples is not None and not manifest.samples <= samples <= MAX_GRID:
         raise InputError(f"--samples is the new total: give {manifest.samples} to {MAX_GRID}, not {samples}")
-    recorded = {record.name(key): record.path for key, record in manifest.data.items()}
-    paths = recorded | assign_data(spec.data, list(recorded)) | assign_data(data, list(recorded))
-    opened = [open_data(name, path, spec, manifest) for name, path in paths.items()]
+    names = list(dict.fromkeys(record.name(key) for key, record in manifest.data.items()))
+    opened = reopen_data(spec, manifest, assign_data(spec.data, names) | assign_data(data, names))
     changes = {
         "spec": spec.stored(),
         "samples": count_samples(spec, samples) if samples else manifest.samples,
-        "data": {key: record for entries in opened for key, (_, record) in entries.items()},
+        "data": {key: record for entries in opened.values() for key, (_, record) in entries.items()},
     }
     return manifest.model_copy(update=changes)
 

@@ -56,6 +56,12 @@ class Schedule:
         number, plan = self._plans[trial_id]
         return self.sweep.trial(self.sweep.configs[number], plan)
 
+    def read_again(self, job_id: str) -> Trial:
+        """Return the trial of a job, or of one of its pieces, after reading its latest records."""
+        plan = self._pieces[job_id].plan if job_id in self._pieces else self._plans[job_id][1]
+        self.sweep.refresh(plan)
+        return self.trial(plan.id)
+
     @property
     def total(self) -> int:
         return self.sweep.manifest.trial_count

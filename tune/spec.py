@@ -19,7 +19,7 @@ from pointsea.tune import space as spaces
 Ablation = dict[str, dict[str, Flat]]
 
 # These decide how a sweep runs, not what it finds, so they may change from one launch to the next.
-OPERATIONAL = {"data", "samples", "resources", "time_budget_minutes", "checkpoint_seconds"}
+OPERATIONAL = {"data", "samples", "resources", "time_budget_minutes", "checkpoint_seconds", "keep_checkpoints"}
 
 _log = logging.getLogger(__name__)
 
@@ -69,6 +69,7 @@ class Spec(Strict):
         share_search: Whether trials that differ only in their retraining use one search.
         time_budget_minutes: The time of one launch, after which no new config begins. Begun ones still finish.
         checkpoint_seconds: The time between checkpoints within an epoch. Every epoch also ends with one.
+        keep_checkpoints: Whether finished trials and searches keep their checkpoints, which can rebuild a lost model.
         resources: What one trial reserves on Ray.
     """
 
@@ -92,6 +93,7 @@ class Spec(Strict):
     share_search: bool = True
     time_budget_minutes: float | None = Field(None, gt=0)
     checkpoint_seconds: float = Field(300, gt=0)
+    keep_checkpoints: bool = True
     resources: Resources = Resources()
 
     @field_validator("datasets", "seeds", "objectives", mode="before")
@@ -286,8 +288,9 @@ class Spec(Strict):
                 if key not in self.space or not spaces.contains(self.space[key], value):
                     raise InputError(f"try_first: {key} = {label(value)} is not in the space")
         for settings in self.probed_settings():
-            if settings.task != self.settings["task"]:
-                raise InputError("task is the same for a whole sweep: export several sweeps together")
+            for key in ("task", "metric"):
+                if getattr(settings, key) != self.settings[key]:
+                    raise InputError(f"{key} is the same for a whole sweep: export several sweeps together")
             registry.load("task", settings.task)
             if settings.retrain.refit and (self.prune or self.is_sampled):
                 raise InputError(

@@ -47,6 +47,7 @@ class Dataset:
         files: Each sample's file, relative to the dataset's folder, or its name if it has no file of its own.
         columns: The further columns of the label table, each with a value for every sample. A blank is empty.
         scenes: Each sample's `Sample.group`. It is empty if no sample has one.
+        scales: Each sample's `Sample.scale`.
     """
 
     about: About
@@ -70,6 +71,7 @@ class Dataset:
     files: Sequence[str] = ()
     columns: dict[str, list[str]] = field(default_factory=dict)
     scenes: Sequence[str | None] = ()
+    scales: Sequence[float | None] = ()
 
     @cached_property
     def sizes(self) -> Ids:

@@ -8,7 +8,7 @@ import hashlib
 import json
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -89,7 +89,7 @@ def _sort_labels(codes: dict[int | str, int], file: Path) -> dict[str, Any]:
     return {"point_classes": list(map(str, labels)), "point_ids": ids}
 
 
-def _own_files(files: list[Path | None], names: Iterable[str], folder: Path) -> list[str]:
+def _own_files(files: Sequence[Path | None], names: Iterable[str], folder: Path) -> list[str]:
     """Return each sample's file relative to the folder, or its name if it has no file to itself there."""
     uses, depth = Counter(files), len(folder.parts)
     return [
@@ -107,8 +107,7 @@ class _Packer:
         self.arrays: dict[str, Any] = {}  # each file's dtype, and the shape of one row
         self.label_codes: dict[int | str, int] = {}  # used only if the source does not list its point classes
         self.lacking: dict[str, Path | str] = {}  # for each channel that not all samples have, one that lacks it
-        self.origins: list[Path | None] = []
-        self.rows: list[Mapping[str, str]] = []  # each sample's `columns`
+        self.extras: list[tuple[Any, ...]] = []  # and what it says beside that, outside the fingerprint
         self.digest = hashlib.sha256()
 
     def add(self, sample: Sample) -> None:
@@ -130,8 +129,7 @@ class _Packer:
         moments = [[column.mean(dtype=float), column.var(dtype=float)] for column in points.T[3:]]
         label, size = int(sample.label), len(points)
         self.records.append((sample.name, sample.split, label, size, sample.group, moments, spacing, key))
-        self.origins.append(sample.file)
-        self.rows.append(sample.columns)
+        self.extras.append((sample.file, sample.columns, sample.scale and float(sample.scale)))
 
     def _write(self, key: str, values: NDArray[Any]) -> None:
         array = np.ascontiguousarray(values, np.float32 if values.dtype.kind == "f" else np.int16)
@@ -152,9 +150,10 @@ class _Packer:
         self.digest.update(json.dumps(index | meaning | ({"channels": channels} if channels else {})).encode())
         notes = notes + [f"channel {name} is left out: {file} has none" for name, file in sorted(self.lacking.items())]
         index |= {"about": about.model_dump(), "channels": channels, "moments": moments, "spacings": spacings}
-        columns = dict.fromkeys(column for row in self.rows for column in row)
-        index["columns"] = {column: [str(row.get(column, "")) for row in self.rows] for column in columns}
-        index["files"] = _own_files(self.origins, names, folder)
+        files, rows, index["scales"] = zip(*self.extras, strict=True)
+        columns = dict.fromkeys(column for row in rows for column in row)
+        index["columns"] = {column: [str(row.get(column, "")) for row in rows] for column in columns}
+        index["files"] = _own_files(files, names, folder)
         return index | {"keys": keys, "notes": notes, "fingerprint": self.digest.hexdigest()[:16]}
 
 
@@ -223,6 +222,7 @@ def unpack(prepared: Path, source: Source, rules: int) -> Dataset:
         files=index["files"],
         columns=index["columns"],
         scenes=index.get("groups", ()),
+        scales=index["scales"],
         **arrays,
     )
 

@@ -9,7 +9,7 @@ from pointsea.data.files.cloud import Floats, Ids
 from pointsea.data.source import Split
 
 VALIDATION_SHARE, TEST_SHARE = 0.1, 0.2
-MAX_FOLDS = 1000
+MAX_FOLDS = 200
 _ODD_NUMBERS = 0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9  # multipliers that mix the bits of a hash
 
 

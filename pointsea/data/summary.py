@@ -21,7 +21,8 @@ def nothing_to_learn(dataset: Dataset) -> str | None:
         return None
     fields = f" (its other fields are {some_of(about.unused, 12)})" if about.unused else ""
     or_field = f"or add `labels: FIELD` to {OPTIONS} for the field that has them{fields}"
-    return f"no labels to learn: put its files in a folder for each class or list them in a CSV with `file` and `class`, {or_field}"
+    or_table = "list them in a CSV with `file` and `class` columns"
+    return f"no labels to learn: put its files in a folder for each class, {or_table}, {or_field}"
 
 
 def reading_lines(about: About, inputs: Sequence[str]) -> list[str]:
@@ -40,14 +41,21 @@ def reading_lines(about: About, inputs: Sequence[str]) -> list[str]:
     return [f"  {key + ':':<9}{text}" for key, text in lines.items() if text]
 
 
-def summary(name: str, dataset: Dataset, task: str, inputs: Sequence[str]) -> str:
-    """Return the description of a dataset, as a run for `task` with these `inputs` will use it."""
+def summary(name: str, dataset: Dataset, task: str, inputs: Sequence[str], folds: Sequence[Dataset] = ()) -> str:
+    """Return the description of a dataset, as a run for `task` with these `inputs` will use it.
+
+    In a cross-validation, `folds` are all the folds, of which `dataset` is one. Each split's sizes are then a range.
+    """
     counts = []
     for split, samples in dataset.splits.items():
         was_held_out = len(samples) > 0 and split not in ("train", *dataset.given_splits)
-        counts.append(f"{split} {len(samples):,}{' (carved)' * was_held_out}")
-    head = f"{name}{' (synthetic)' * dataset.synthetic}: {task} on {len(dataset.names):,} samples; {', '.join(counts)}"
-    notes = [*dataset.notes, *filter(None, [dataset.leak and f"it has no true validation split: {dataset.leak}"])]
+        sizes = [len(each.splits[split]) for each in folds or [dataset]]
+        size = " to ".join(f"{size:,}" for size in sorted({min(sizes), max(sizes)}))
+        counts.append(f"{split} {size}{' (carved)' * was_held_out}")
+    splits = (f"{len(folds)} folds of " if folds else "") + ", ".join(counts)
+    head = f"{name}{' (synthetic)' * dataset.synthetic}: {task} on {len(dataset.names):,} samples; {splits}"
+    notes = list(dict.fromkeys(note for each in folds or [dataset] for note in each.notes))
+    notes += filter(None, [dataset.leak and f"it has no true validation split: {dataset.leak}"])
     if dataset.about.rules < RULES:
         notes.append("the files are read as release 0.1.0 read them when this run began. A new --out reads them anew")
     return "\n".join([head, *reading_lines(dataset.about, inputs), *(f"  note:    {note}" for note in notes)])

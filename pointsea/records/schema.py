@@ -252,6 +252,8 @@ class Scores(BaseModel):
     """A value is None if there was nothing to score."""
     counts: list[Any]
     """The counts that the metrics derive from, such as a confusion matrix."""
+    class_totals: list[list[int]] = []
+    """If classes are predicted: each one's numbers of right predictions, of samples and of predictions, [3, classes]."""
 
 
 class Result(BaseModel):
@@ -291,7 +293,7 @@ class Run(BaseModel, extra="allow"):
         task = self.settings.get("task")
         for scores in self.result.scores.values() if self.result and task in _BUILT_IN_TASKS else ():
             if task == "scenes" and scores.counts:
-                scores.metrics = confusion_scores(np.array(scores.counts))
+                scores.metrics |= confusion_scores(np.array(scores.counts))
             elif scores.counts and not any(scores.metrics.values()) and not np.any(scores.counts):
                 scores.metrics = dict.fromkeys(scores.metrics)
         return self

@@ -27,7 +27,7 @@ from pointsea.data.sources.shards import Shards
 from pointsea.errors import InputError, StorageError, unknown
 from pointsea.records.schema import DataRecord
 
-_LAYOUT_VERSION = 5
+_LAYOUT_VERSION = 6
 
 _log = logging.getLogger(__name__)
 

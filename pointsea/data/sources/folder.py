@@ -196,13 +196,13 @@ class Folder(Source):
             order = prepare.spread_order(points[:, :3])
             points, labels = points.take(order, axis=0), labels[order]
         if entry.scene and not about.classes:  # the files of a scene stay on one side of every split
-            scene_name = entry.scene if entry.arrays else f"{entry.scene}/{entry.file.stem}"
-            return Sample(scene_name, entry.split, points, 0, labels, channels, entry.file, entry.scene, entry.columns)
-        label = description.class_numbers[entry.top_folder] if entry.top_folder else 0
-        stem = entry.file.parent.name if entry.arrays else entry.file.stem
-        if stem in self._shared_stems:
-            stem = Path(name).with_suffix("").as_posix()
-        return Sample(stem, entry.split, points, label, labels, channels, entry.file, columns=entry.columns)
+            stem, label, scene = entry.scene if entry.arrays else f"{entry.scene}/{entry.file.stem}", 0, entry.scene
+        else:
+            stem, scene = entry.file.parent.name if entry.arrays else entry.file.stem, None
+            stem = Path(name).with_suffix("").as_posix() if stem in self._shared_stems else stem
+            label = description.class_numbers[entry.top_folder] if entry.top_folder else 0
+        scale = prepare.scale_of(cloud, points)
+        return Sample(stem, entry.split, points, label, labels, channels, entry.file, scene, entry.columns, scale)
 
     def samples(self, folder: Path) -> Iterator[Sample]:
         about = self.about(folder)
