@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, ValidationError, field_validator
 
 from pointsea import registry
+from pointsea.data.splits import MAX_FOLDS
 from pointsea.errors import InputError, describe, unknown
 from pointsea.records.schema import Quantity, Stage, describe_changes, label
 from pointsea.settings import Flat, Settings, Strict, flatten
@@ -18,7 +19,7 @@ from pointsea.tune import space as spaces
 Ablation = dict[str, dict[str, Flat]]
 
 # These decide how a sweep runs, not what it finds, so they may change from one launch to the next.
-OPERATIONAL = {"data", "samples", "resources", "time_budget_minutes", "checkpoint_seconds"}
+OPERATIONAL = {"data", "samples", "resources", "time_budget_minutes", "checkpoint_seconds", "keep_checkpoints"}
 
 _log = logging.getLogger(__name__)
 
@@ -48,6 +49,9 @@ class Spec(Strict):
         preset: The name of the values that every setting starts from, such as `cpu` or `paper`.
         datasets: The datasets that each config runs on: built-in names, or any names that `data` has folders for.
         data: The folder of each dataset, relative to the spec file.
+        folds: Cross-validation: a number of folds, or the column of the label table that gives them. Each config then
+            has a trial for each fold, which is that trial's test split.
+        group: The column of the label table whose samples stay on one side of every split, such as `patient`.
         settings: Values that are fixed for the whole sweep. Once parsed, it holds every setting.
         methods: Settings for one method alone, by its name, if `ablate` compares methods.
         space: The settings to explore. Each has a list of choices, or `low` and `high` with an optional `step` or
@@ -65,12 +69,15 @@ class Spec(Strict):
         share_search: Whether trials that differ only in their retraining use one search.
         time_budget_minutes: The time of one launch, after which no new config begins. Begun ones still finish.
         checkpoint_seconds: The time between checkpoints within an epoch. Every epoch also ends with one.
+        keep_checkpoints: Whether finished trials and searches keep their checkpoints, which can rebuild a lost model.
         resources: What one trial reserves on Ray.
     """
 
     preset: str = "cpu"
     datasets: list[Annotated[str, Field(min_length=1)]] = Field(["shapes"], min_length=1)
     data: dict[str, str] = {}
+    folds: int | str | None = None
+    group: str | None = Field(None, min_length=1)
     settings: Flat = {}
     methods: dict[str, Flat] = {}
     space: spaces.SearchSpace = {}
@@ -86,6 +93,7 @@ class Spec(Strict):
     share_search: bool = True
     time_budget_minutes: float | None = Field(None, gt=0)
     checkpoint_seconds: float = Field(300, gt=0)
+    keep_checkpoints: bool = True
     resources: Resources = Resources()
 
     @field_validator("datasets", "seeds", "objectives", mode="before")
@@ -97,6 +105,14 @@ class Spec(Strict):
         if isinstance(entries, list | tuple) and len(set(map(str, entries))) < len(entries):
             raise ValueError(f"{entries} names one twice")
         return entries
+
+    @field_validator("folds", mode="before")
+    @classmethod
+    def _number_or_column(cls, folds: Any) -> Any:
+        folds = int(folds) if isinstance(folds, str) and folds.isdecimal() else folds
+        if not (folds is None or (isinstance(folds, str) and folds) or (type(folds) is int and 2 <= folds <= MAX_FOLDS)):
+            raise ValueError(f"give a number from 2 to {MAX_FOLDS:,}, or a column of the label table, not {folds!r}")
+        return folds
 
     @classmethod
     def parse(cls, raw: Mapping[str, Any], task: str) -> Self:
@@ -115,6 +131,9 @@ class Spec(Strict):
         for key in raw:
             if key in types or key in ("search", "retrain"):
                 raise InputError(f"{key} belongs under settings:, space: or ablate:")
+        for key in ("folds", "group"):
+            if any(key in raw.get(section, {}) for section in ("settings", "space", "ablate")):
+                raise InputError(f"{key} is the same for a whole sweep: write it at the top of the spec")
         spaces.refuse_unknown_keys("key", raw, cls)
         spaces.refuse_unknown_keys("key in resources", raw.get("resources", {}), Resources)
         preset = str(raw.get("preset", cls.model_fields["preset"].default))
@@ -269,8 +288,9 @@ class Spec(Strict):
                 if key not in self.space or not spaces.contains(self.space[key], value):
                     raise InputError(f"try_first: {key} = {label(value)} is not in the space")
         for settings in self.probed_settings():
-            if settings.task != self.settings["task"]:
-                raise InputError("task is the same for a whole sweep: export several sweeps together")
+            for key in ("task", "metric"):
+                if getattr(settings, key) != self.settings[key]:
+                    raise InputError(f"{key} is the same for a whole sweep: export several sweeps together")
             registry.load("task", settings.task)
             if settings.retrain.refit and (self.prune or self.is_sampled):
                 raise InputError(
