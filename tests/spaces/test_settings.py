@@ -5,7 +5,16 @@ from typing import Annotated
 import pytest
 
 from pointsea import registry
-from pointsea.settings import RetrainRecipe, SearchRecipe, Settings, UsedByRandomGenotype, UsedFrom, _fields, flatten
+from pointsea.settings import (
+    Added,
+    RetrainRecipe,
+    SearchRecipe,
+    Settings,
+    UsedByRandomGenotype,
+    UsedFrom,
+    _fields,
+    flatten,
+)
 
 RECIPE = {"points": 16, "epochs": 1, "batch": 2, "optimizer": "adam", "lr": 0.01}
 
@@ -67,7 +76,32 @@ def test_what_shapes_search_adds_matters_to_every_round():
             return True
 
     assert stages_that_depend_on(build(Overriding), "retrain.lr") == ["first", "second", "search"]
-    assert build(Overriding).of_search() == build(Overriding).applicable()
+    released = {key: value for key, value in build(Overriding).applicable().items() if key not in Overriding.added()}
+    assert build(Overriding).of_search() == released
+    changed = build(Overriding, **{"retrain.init": "model"})
+    assert changed.of_search() == released | {"retrain.init": "model"}
+
+
+@pytest.mark.parametrize(
+    ("changes", "added"),
+    [
+        ({}, {}),
+        ({"search.later": 0}, {}),
+        ({"search.later": 1}, {"search.later": 1}),
+        ({"search.later": 1, "genotype": "random"}, {}),  # it has no effect on such a trial
+    ],
+)
+def test_an_added_setting_is_in_a_searchs_id_only_if_it_changes_something(changes, added):
+    class LaterSearch(Search):
+        later: Annotated[int, Added] = 0
+
+    class Later(TwoRounds):
+        search: LaterSearch
+
+    released, later = build(genotype=changes.get("genotype")), build(Later, **changes)
+    assert Later.added() == TwoRounds.added() | {"search.later"}
+    assert later.of_search() == released.of_search() | added
+    assert later.of_round("first") == released.of_round("first") | added
 
 
 def test_a_misspelt_stage_is_refused():
