@@ -104,6 +104,8 @@ class Space(Presenter, ABC, Generic[SettingsT]):
     """Why its networks cannot be exported to ONNX, if they cannot. Users see this in the error."""
     search_batches = 1
     """For time estimates, the number of batches that one training step of its search takes."""
+    search_lengths: tuple[str, ...] = ("search.epochs",)
+    """The whole-number settings with which its search's time grows. `train --minutes` halves them in turn to fit."""
 
     @abstractmethod
     def read_genotype(self, parsed: Any) -> GenotypeJson:

@@ -20,6 +20,7 @@ class Pids(PidsPresenter, Space[PidsSettings]):
     settings = PidsSettings
     presets, task_presets = PRESETS, TASK_PRESETS
     named_genotypes = NAMED
+    search_lengths = ("search.samples", "search.evolution_steps", "search.finalists", "search.epochs")
     not_exportable = "the number of points on each of its levels depends on the cloud"
 
     def read_genotype(self, parsed: Any) -> GenotypeJson:

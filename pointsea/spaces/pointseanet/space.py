@@ -28,6 +28,7 @@ class PointSeaNet(PointSeaNetPresenter, Space[PointSeaNetSettings]):
     settings = PointSeaNetSettings
     presets, task_presets = PRESETS, TASK_PRESETS
     search_batches = 2
+    search_lengths = ("search.finalists", "search.heat_steps", "search.epochs")
     named_genotypes = {name: genotype.model_dump(mode="json") for name, genotype in NAMED.items()}
 
     def read_genotype(self, parsed: Any) -> GenotypeJson:
