@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from pointsea.data.about import Axis
     from pointsea.data.files.cloud import ColourDepth
     from pointsea.models.labelling import Paths
+    from pointsea.models.prediction import TrainedModel
     from pointsea.records.store import Location
-    from pointsea.training.model import Model
 
 
 def inspect(
@@ -69,24 +69,16 @@ def inspect(
     return inspection.describe_dataset(loaded) if is_dataset else describe_cloud(cloud)
 
 
-def _copy_of(model: Location | Model) -> Model:
-    """Return a model that may be moved to another device: a copy of the caller's, or a newly loaded one."""
-    from copy import deepcopy
-
-    from pointsea.models.model_file import load_model
-    from pointsea.training.model import Model
-
-    return deepcopy(model) if isinstance(model, Model) else load_model(model)
-
-
 def predict(
-    model: Location | Model,
-    inputs: Paths,
+    model: Location | TrainedModel,
+    inputs: Paths = (),
     out: Location | None = None,
     *,
+    file_list: Location | None = None,
     format: str | None = None,
     category: str | None = None,
     votes: int = 1,
+    probabilities: bool = False,
     up: Axis | None = None,
     columns: Sequence[str] = (),
     extensions: Sequence[str] = (),
@@ -105,10 +97,14 @@ def predict(
         inputs: A file, a folder, or a list of them. Every cloud below a folder is read.
         out: For per-point results, the folder to write to, or for one input the file. For classes, a .parquet or .csv
             file for the table, or None to write nothing.
+        file_list: A text file that names further inputs, one on each line. A relative path is looked for in the list's
+            folder, and then in the working directory.
         format: The format of per-point results: `ply`, `las`, `laz` or `parquet`. By default LAS and LAZ stay as they
             are, and all else becomes PLY.
         category: The clouds' class, for part segmentation. By default it is the nearest folder with a class's name.
         votes: The number of passes to average. All but the first see a scaled or rotated copy.
+        probabilities: Whether to add every class's probability, as `probability_CLASS`. Classes of points go by
+            their numbers there, as in `label`.
         up: The axis that is up in the files, `y` or `z`, if it is not as in training.
         columns: Names for the columns of files that have none, if they are not as in training.
         extensions: Further extensions that stand for a table of text, such as `.dat`.
@@ -127,14 +123,16 @@ def predict(
             pointsea did not write.
     """
     from pointsea.data.options import stated_options
-    from pointsea.models import labelling, prediction
+    from pointsea.models import labelling
+    from pointsea.models.model_file import own_copy
+    from pointsea.models.predictor import Predictor
     from pointsea.training import machine
 
     stated = stated_options(up=up, columns=columns, extensions=extensions, colour_depth=colour_depth)
-    loaded = _copy_of(model)
+    loaded = own_copy(model)
     loaded = loaded.for_task("classification") if loaded.settings.task == "retrieval" else loaded
-    predictor = prediction.Predictor(loaded.to(machine.pick_device(device)), votes, category)
-    files = labelling.find_inputs(inputs, stated, loaded.about.extensions)
+    predictor = Predictor(loaded.to(machine.pick_device(device)), votes, category, probabilities)
+    files = labelling.find_inputs(inputs, stated, loaded.about.extensions, file_list)
     with machine.borrowed_process(threads):
         if loaded.task.framing.per_point:
             return labelling.label_points(predictor, files, out, format, asprs)
@@ -142,7 +140,7 @@ def predict(
 
 
 def embed(
-    model: Location | Model,
+    model: Location | TrainedModel,
     inputs: Paths,
     out: Location | None = None,
     *,
@@ -156,7 +154,8 @@ def embed(
 ) -> pd.DataFrame:
     """Compute a unit vector for each file, such that similar shapes have a large dot product.
 
-    The vector is the last hidden layer of a model for classification or retrieval.
+    The vector is the last hidden layer of a model for classification or retrieval. That of an ensemble has its members'
+    vectors side by side.
 
     Args:
         model: A loaded model, or anything that `load_model` takes.
@@ -179,20 +178,22 @@ def embed(
     """
     from pointsea.data.options import stated_options
     from pointsea.errors import InputError
-    from pointsea.models import labelling, prediction
+    from pointsea.models import labelling
+    from pointsea.models.model_file import own_copy
+    from pointsea.models.predictor import Predictor
     from pointsea.training import machine
 
     stated = stated_options(up=up, columns=columns, extensions=extensions, colour_depth=colour_depth)
-    loaded = _copy_of(model)
+    loaded = own_copy(model)
     if loaded.settings.task not in ("classification", "retrieval"):
         raise InputError(f"vectors come from a model for classification or retrieval, not {loaded.settings.task}")
-    predictor = prediction.Predictor(loaded.for_task("retrieval").to(machine.pick_device(device)), votes, None)
+    predictor = Predictor(loaded.for_task("retrieval").to(machine.pick_device(device)), votes, None)
     files = labelling.find_inputs(inputs, stated, loaded.about.extensions)
     with machine.borrowed_process(threads):
         return labelling.label_clouds(predictor, files, out, None)
 
 
-def onnx(model: Location | Model, out: Location) -> None:
+def onnx(model: Location | TrainedModel, out: Location) -> None:
     """Export a model's bare network to ONNX, for any number of clouds of any size. It needs the extra `onnx`.
 
     The graph takes `clouds` [clouds, points, channels] and, for parts, `categories` [clouds], as calling the model
@@ -206,6 +207,7 @@ def onnx(model: Location | Model, out: Location) -> None:
         InputError: The extra is not installed, the model's search space cannot be exported, or `out` is a file that
             pointsea did not write.
     """
+    from pointsea.models.model_file import own_copy
     from pointsea.models.onnx_file import onnx_bytes
     from pointsea.models.outputs import checked_format, free_file, write_files
     from pointsea.training.machine import borrowed_process
@@ -213,4 +215,4 @@ def onnx(model: Location | Model, out: Location) -> None:
     checked_format(out, "onnx")
     store, name = free_file(out)
     with borrowed_process(None):
-        write_files(store, {name: onnx_bytes(_copy_of(model).cpu())})
+        write_files(store, {name: onnx_bytes(own_copy(model).cpu())})

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from pointsea.analysis.status import Status
     from pointsea.data.source import Split
     from pointsea.diagnostics.step_timing import BenchJob, Timing
+    from pointsea.models.prediction import TrainedModel
     from pointsea.records.store import Location
     from pointsea.tune.datasets import DataPaths
 
@@ -102,7 +103,7 @@ def train(
 
 
 def evaluate(
-    model: Location,
+    model: Location | TrainedModel,
     *,
     dataset: str | None = None,
     data: Location | None = None,
@@ -114,7 +115,7 @@ def evaluate(
     """Score a trained model on labelled data: plainly, with voting, and on corrupted clouds.
 
     Args:
-        model: Anything that `load_model` takes.
+        model: A loaded model, or anything that `load_model` takes.
         dataset: The dataset's name. By default it is the one that the model was trained on.
         data: The dataset's folder. If `model` is a sweep's folder, the default is the folder that the sweep read.
         split: `train`, `val`, `test` or `all`. By default it is test, or validation if there are no test labels. A new
@@ -126,17 +127,20 @@ def evaluate(
     Returns:
         A dict. Its `scores`, `voted`, `rotated`, `jittered` and `dropped` each hold the task's metrics, which are None
         if nothing is labelled. `split` and `samples` say what was scored, and `trained_on` counts the scored samples
-        that the model was trained on.
+        that the model was trained on. `classes` has the `support`, `precision`, `recall`, `f1` and `iou` of each
+        class by its name, without voting.
 
     Raises:
-        InputError: The data does not suit the model, or `split` is `val` and the model was refitted on it.
+        InputError: The data does not suit the model, or the split would pass for held out although the model was
+            trained on it: after `retrain.refit`, or as the ensemble of a cross-validation.
     """
     from pointsea.errors import InputError
     from pointsea.models.evaluation import evaluate_model
+    from pointsea.models.model_file import own_copy
 
     if not isinstance(data, str | os.PathLike | None):
         raise InputError(f"data names a folder of files, and cannot be {type(data).__name__}: save clouds as .npy")
-    return evaluate_model(model, dataset, data, split, votes, device, threads)
+    return evaluate_model(own_copy(model, dataset), dataset, data, split, votes, device, threads)
 
 
 def bench(
@@ -171,7 +175,7 @@ def bench(
     from pointsea.diagnostics.step_timing import random_problem, time_step
     from pointsea.errors import InputError, unknown
     from pointsea.training import machine
-    from pointsea.tune.plan import find_genotype
+    from pointsea.tune.origins import find_genotype
     from pointsea.tune.spec_file import read_spec
 
     if job not in ("search", "retrain", "infer"):

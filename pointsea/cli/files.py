@@ -12,12 +12,12 @@ from pointsea.cli import options as opt
 from pointsea.process import long_lived_objects
 
 if TYPE_CHECKING:
-    from pointsea.training.model import Model
+    from pointsea.models.prediction import TrainedModel
 
 app, data = typer.Typer(), typer.Typer(help="Look at data.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(data, name="data")
 
-_Inputs = Annotated[list[str], Argument(metavar="PATH...", help="Point or mesh files, or folders of them.")]
+_INPUTS = Argument(metavar="PATH...", help="Point or mesh files, or folders of them.")
 _Votes = Annotated[int, Option(help="Passes to average, all but the first on a scaled or turned copy.")]
 _Up = Annotated[Literal["y", "z"] | None, Option(help="The axis that is up in the files. Default: as in training.")]
 _Columns = Annotated[str, Option(metavar="x,y,z,...", help="Names for the columns of files that do not name them.")]
@@ -31,15 +31,17 @@ def _reading(columns: str, extensions: list[str] | None, **others: Any) -> dict[
     return {"columns": names, "extensions": extensions or (), **others}
 
 
-def _described(source: str) -> "Model":
+def _described(source: str) -> "TrainedModel":
     """Load a model, and say on standard error how it reads files."""
     with long_lived_objects():
         from pointsea.data.summary import reading_lines
+        from pointsea.models.ensemble import Ensemble
         from pointsea.models.model_file import load_model
 
         model = load_model(source)
     lines = reading_lines(model.about, model.about.inputs or ())
-    print(f"A model for {model.settings.task}, trained on {model.dataset}", *lines, sep="\n", file=sys.stderr)
+    kind = f"An ensemble of {len(model.members)} models" if isinstance(model, Ensemble) else "A model"
+    print(f"{kind} for {model.settings.task}, trained on {model.dataset}", *lines, sep="\n", file=sys.stderr)
     return model
 
 
@@ -86,7 +88,10 @@ def evaluate(
 @app.command()
 def predict(
     model: opt.ModelPath,
-    inputs: _Inputs,
+    inputs: Annotated[list[str] | None, _INPUTS] = None,
+    file_list: Annotated[
+        str | None, Option("--list", metavar="FILE", help="Also label the files that this one names, one a line.")
+    ] = None,
     out: Annotated[
         str | None, Option(metavar="PATH", help="A folder, or a .ply, .las, .laz, .parquet or .csv.")
     ] = None,
@@ -96,6 +101,7 @@ def predict(
     ] = None,
     category: Annotated[str | None, Option(help="For parts. Default: from the name of each file's folder.")] = None,
     votes: _Votes = 1,
+    probabilities: Annotated[bool, Option("--probabilities", help="Add every class's probability.")] = False,
     up: _Up = None,
     columns: _Columns = "",
     extension: _Extension = None,
@@ -112,9 +118,8 @@ def predict(
     from pointsea.cli import show
 
     options = _reading(columns, extension, colour_depth=colour_depth, up=up, votes=votes, asprs=asprs)
-    table = api.predict(
-        _described(model), inputs, out, format=format, category=category, device=device, threads=threads, **options
-    )
+    options |= {"file_list": file_list, "format": format, "category": category, "probabilities": probabilities}
+    table = api.predict(_described(model), inputs or (), out, device=device, threads=threads, **options)
     if as_json:
         print(json.dumps({"files": json.loads(table.to_json(orient="records"))}))
     else:
@@ -124,7 +129,7 @@ def predict(
 @app.command()
 def embed(
     model: opt.ModelPath,
-    inputs: _Inputs,
+    inputs: Annotated[list[str], _INPUTS],
     out: Annotated[str, Option(metavar="FILE", help="A .parquet or .npz file.")],
     votes: _Votes = 1,
     up: _Up = None,

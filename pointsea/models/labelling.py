@@ -21,13 +21,13 @@ from pointsea.data.sources.listing import find_clouds, find_label_files, find_ou
 from pointsea.data.summary import some_of
 from pointsea.errors import InputError, unknown
 from pointsea.models.asprs import fill_classification
+from pointsea.models.file_list import listed_files
 from pointsea.models.outputs import check_free, checked_format, file_format, free_file, naming_output, write_files
-from pointsea.models.prediction import Predictor, Results, with_dropped_rows
+from pointsea.models.predictor import PROBABILITIES, Predictor, Results, with_dropped_rows
 from pointsea.records.store import Location, Store
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
-_GROUP_POINTS = 2**18  # small files are run together, until they have this many points
 _WRITTEN_TOGETHER = 2**24  # bytes; each write also saves the folder's list of outputs, so writes are grouped
 
 _log = logging.getLogger(__name__)
@@ -42,9 +42,21 @@ class Input:
     stated: Options  # how to read it, as the call says or else that folder's dataset.yaml
 
 
+def _with_folder_options(stated: Options, folder: Path) -> Options:
+    """Return the options in a folder's dataset.yaml, overridden by those that the call states."""
+    return read_options(folder).model_copy(update={key: getattr(stated, key) for key in stated.model_fields_set})
+
+
+def _listed_inputs(listing: Path, stated: Options) -> list[Input]:
+    """Return the files that a list names. Their outputs keep the layout below the nearest folder that holds them all."""
+    files, stated = listed_files(listing), _with_folder_options(stated, listing.parent)
+    common = os.path.commonpath([os.path.abspath(file.parent) for file in files])
+    return [Input(file, Path(os.path.relpath(file, common)), stated) for file in files]
+
+
 def _inputs_below(folder: Path, stated: Options, extensions: Sequence[str]) -> list[Input]:
     """Return every cloud below a folder, and warn of the files that are passed over."""
-    stated = read_options(folder).model_copy(update={key: getattr(stated, key) for key in stated.model_fields_set})
+    stated = _with_folder_options(stated, folder)
     files = [file for file in walk(folder) if file.name not in OPTION_FILES]
     outputs = find_outputs(files, folder)
     files = [file for file in files if file not in outputs]
@@ -59,8 +71,8 @@ def _inputs_below(folder: Path, stated: Options, extensions: Sequence[str]) -> l
     return [Input(file, file.relative_to(folder), stated) for file in clouds]
 
 
-def find_inputs(paths: Paths, stated: Options, extensions: Sequence[str]) -> list[Input]:
-    """Return the files among `paths`, and every cloud below the folders among them except earlier output."""
+def find_inputs(paths: Paths, stated: Options, extensions: Sequence[str], file_list: Location | None = None) -> list[Input]:
+    """Return the files among `paths` and in `file_list`, and every cloud below a folder except earlier output."""
     inputs = []
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
         if not isinstance(given, str | os.PathLike):
@@ -68,21 +80,32 @@ def find_inputs(paths: Paths, stated: Options, extensions: Sequence[str]) -> lis
         if not os.path.exists(path := Path(given).expanduser()):
             raise InputError(f"{path} does not exist")
         inputs += _inputs_below(path, stated, extensions) if path.is_dir() else [Input(path, Path(path.name), stated)]
+    if file_list is not None:
+        inputs += _listed_inputs(Path(file_list).expanduser(), stated)
     if not inputs:
         raise InputError("give at least one file or folder")
     return inputs
 
 
+def _with_probability_columns(results: Results, predictor: Predictor) -> Results:
+    """Return the results with a column for each class in place of `probabilities`, if they have that.
+
+    A point's class goes by its number, as in `label`, because PLY and LAS allow few names for a field.
+    """
+    if PROBABILITIES not in results:
+        return results
+    names = predictor.about.point_ids if predictor.model.task.framing.per_point else predictor.about.classes
+    columns = {f"probability_{name}": column for name, column in zip(names, results[PROBABILITIES].T, strict=True)}
+    return {name: values for name, values in results.items() if name != PROBABILITIES} | columns
+
+
 def _each_result(predictor: Predictor, inputs: list[Input]) -> Iterator[tuple[Cloud, Results]]:
     """Yield each input's cloud and its results in order, with a progress bar on a terminal."""
-    console, clouds, prepared = Console(stderr=True), list[Cloud](), []
+    console = Console(stderr=True)
     quiet = not console.is_terminal or len(inputs) == 1
-    for source in track(inputs, "Predicting", console=console, transient=True, disable=quiet):
-        clouds.append(predictor.read(source.file, source.stated)[0])
-        prepared.append(predictor.sample(clouds[-1], source.file, source.stated))
-        if source is inputs[-1] or sum(len(cloud.xyz) for cloud in clouds) > _GROUP_POINTS:
-            yield from zip(clouds, predictor.results(prepared), strict=True)
-            clouds, prepared = [], []
+    tracked = track(inputs, "Predicting", console=console, transient=True, disable=quiet)
+    for cloud, results in predictor.each_result((source.file, source.stated) for source in tracked):
+        yield cloud, _with_probability_columns(results, predictor)
 
 
 def _printable(path: Path | str) -> str:

@@ -1,7 +1,9 @@
 """Saves a model as one safetensors file, finds the file that a folder stands for, and loads it."""
 
-from collections.abc import Sequence
-from typing import Any
+import os
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,27 +12,79 @@ from pydantic import ValidationError
 from pointsea import registry
 from pointsea.data.about import About
 from pointsea.errors import InputError, describe
+from pointsea.models.ensemble import Ensemble
+from pointsea.models.outputs import checked_format, naming_output
 from pointsea.models.prediction import TrainedModel
 from pointsea.records.attempt import latest_attempts
-from pointsea.records.schema import FORMAT, check_format
+from pointsea.records.damage import is_intact
+from pointsea.records.schema import FORMAT, Config, check_format
 from pointsea.records.store import Location, Store
-from pointsea.records.sweep import MANIFEST, MODEL, Sweep, lost_model
+from pointsea.records.sweep import MANIFEST, MODEL, Sweep, Trial, lost_model
 from pointsea.training import machine, tensor_file
 from pointsea.training.model import Model
 
 _MOST_NAMED = 5  # the number of runs that a message lists
+_SAMPLE_KEYS = "trained_on", "validated_on"
 
 
-def model_bytes(model: Model, trained_on: Sequence[int] | None = None) -> bytes:
-    """Return a model's file. `trained_on` is the `shape_keys` of its training samples, which `evaluate` needs."""
+def _tree(model: Model, samples: Mapping[str, Iterable[int]]) -> dict[str, Any]:
+    """Return what the file of one network holds."""
     tree = {"format": FORMAT, "settings": model.settings.flat(), "genotype": model.genotype, "dataset": model.dataset}
     tree |= {**model.about.model_dump(), "weights": model.network.state_dict()}
-    if trained_on is not None:
-        tree["trained_on"] = torch.from_numpy(np.unique(np.array(trained_on, np.uint64)).view(np.int64))
-    return tensor_file.dump(tree)
+    for field in _SAMPLE_KEYS:
+        if (keys := samples.get(field, getattr(model, field, None))) is not None:
+            tree[field] = torch.from_numpy(np.unique(np.fromiter(keys, np.uint64)).view(np.int64))
+    return tree
 
 
-def _only_run(store: Store) -> str:
+def _ensemble_bytes(trees: list[dict[str, Any]]) -> bytes:
+    """Return the file of an ensemble: each member's weights, and in `members` the rest of what its own file holds."""
+    members = [{key: value for key, value in tree.items() if key != "weights"} for tree in trees]
+    return tensor_file.dump({"format": FORMAT, "members": members, "weights": [tree["weights"] for tree in trees]})
+
+
+def model_bytes(model: Model, **samples: Iterable[int]) -> bytes:
+    """Return a model's file. For a new model, give `trained_on` and `validated_on` as `TrainedModel` describes them."""
+    if isinstance(model, Ensemble):
+        return _ensemble_bytes([_tree(member, {}) for member in model.members])
+    return tensor_file.dump(_tree(model, samples))
+
+
+def model_trials(sweep: Sweep, config: Config, dataset: str | None = None, seed: int | None = None) -> list[Trial]:
+    """Return the trials that make up a config's model: one, or one for each fold if the sweep has `folds`.
+
+    They are those of `dataset` and `seed` if the sweep has these, and otherwise those of its first dataset and first
+    seed. The best seed's validation score would overstate how good the config is.
+    """
+    trials = sweep.trials_of(config)
+    names = list(map(sweep.dataset_name, trials))
+    dataset = dataset if dataset in names else names[0]
+    seed = seed if seed in sweep.manifest.spec["seeds"] else trials[0].plan.seed
+    return [trial for trial, name in zip(trials, names, strict=True) if name == dataset and trial.plan.seed == seed]
+
+
+def config_model_bytes(sweep: Sweep, config: Config, dataset: str | None = None) -> bytes:
+    """Return the file of a config's model, which is an ensemble if the sweep has `folds`. See `model_trials`.
+
+    Raises:
+        InputError: The model of one of its trials is missing or damaged.
+    """
+    files = []
+    for trial in model_trials(sweep, config, dataset):
+        if not (trial.model and (content := sweep.store.read(trial.model)) and is_intact(content)):
+            raise InputError(f"in {sweep.store.location}, {lost_model(trial)}")
+        files.append(content)
+    return files[0] if len(files) == 1 else _ensemble_bytes(list(map(tensor_file.parse, files)))
+
+
+def best_config(sweep: Sweep) -> Config:
+    """Return the config that a sweep's folder stands for, or raise InputError if it has none yet."""
+    if (config := sweep.best()) is None:
+        raise InputError(f"{sweep.store.location} has no complete config with a validation score: give a model file")
+    return config
+
+
+def only_run(store: Store) -> str:
     """Return where to look in a folder that is not a sweep: its own model, a trial's latest, or its only run."""
     names = store.names()
     if MODEL in names:
@@ -46,27 +100,36 @@ def _only_run(store: Store) -> str:
     return runs[0]
 
 
-def find_model(source: Location, dataset: str | None = None) -> tuple[Location, Sweep | None]:
-    """Return the model file that `source` stands for, and its sweep if `source` is one.
+class ModelFile(NamedTuple):
+    """A model's file as it was found."""
 
-    A sweep stands for its best config's model on `dataset`, with the first seed. The best seed's validation score
-    would overstate how good the config is.
-    """
+    content: bytes
+    location: str  # its path or URL, or for an ensemble that no file holds, its sweep's
+    sweep: Sweep | None  # the sweep that stood for it
+
+
+def find_model(source: Location, dataset: str | None = None) -> ModelFile:
+    """Read the model that `source` stands for. A sweep stands for its best config's model on `dataset`."""
     store = Store(source)
-    if store.read(MANIFEST) is None:
-        return find_model(store.where(_only_run(store)), dataset) if store.is_folder() else (source, None)
-    sweep = Sweep(source)
-    if (config := sweep.best()) is None:
-        raise InputError(f"{store.location} has no complete config with a validation score: give a model file")
-    trials = sweep.trials_of(config)
-    trial = next((trial for trial in trials if trial.plan.dataset == dataset), trials[0])
-    if (name := sweep.intact_model(trial)) is None:
-        raise InputError(f"in {store.location}, {lost_model(trial)}")
-    return store.where(name), sweep
+    if store.read(MANIFEST) is not None:
+        sweep = Sweep(source)
+        content = config_model_bytes(sweep, config := best_config(sweep), dataset)
+        first, *others = model_trials(sweep, config, dataset)
+        return ModelFile(content, store.location if others else store.where(str(first.model)), sweep)
+    if store.is_folder():
+        return find_model(store.where(only_run(store)), dataset)
+    folder, name = Store.beside(source)
+    if (stored := folder.read(name)) is None:
+        raise InputError(f"{source} does not exist")
+    return ModelFile(stored, os.fspath(source), None)
 
 
 def _build(tree: dict[str, Any]) -> TrainedModel:
     """Build the model that a parsed file describes. Raise ValueError if the file is not an intact model."""
+    if "members" in tree:
+        check_format(tree["format"])
+        members = zip(tree["members"], tree["weights"], strict=True)
+        return Ensemble([_build(member | {"weights": weights}) for member, weights in members])
     if "genotype" not in tree:
         raise ValueError("it is a checkpoint, not a model")
     check_format(tree["format"])
@@ -82,24 +145,37 @@ def _build(tree: dict[str, Any]) -> TrainedModel:
         if stored.get(name) != wanted.get(name):
             raise ValueError(f"it is damaged: {name} is {stored.get(name)}, and should be {wanted.get(name)}")
     model.network.load_state_dict(tree["weights"])
+    for field in tree.keys() & _SAMPLE_KEYS:
+        setattr(model, field, frozenset(tree[field].numpy().view(np.uint64).tolist()))
     return model.eval()
 
 
-def read_model(file: Location) -> tuple[TrainedModel, set[int] | None]:
-    """Return a file's model, and the `shape_keys` of its training samples if the file has them."""
-    store, name = Store.beside(file)
-    content = store.read(name)
-    if content is None:
-        raise InputError(f"{file} does not exist")
+def parse_model(file: ModelFile) -> TrainedModel:
+    """Build the model that a file holds, or raise InputError."""
     try:
         # One thread, so that a caller may still fork: OpenMP's threads, once started, would hang its children.
         with machine.borrowed_process(1):
-            tree = tensor_file.parse(content)
-            model = _build(tree)
+            model = _build(tensor_file.parse(file.content))
     except ValueError as error:
         reason = describe(error) if isinstance(error, ValidationError) else error
-        raise InputError(f"cannot load {file}: {reason}") from None
-    return model, set(tree["trained_on"].numpy().view(np.uint64).tolist()) if "trained_on" in tree else None
+        raise InputError(f"cannot load {file.location}: {reason}") from None
+    model.source, model.sweep_data = file.location, file.sweep.manifest.data if file.sweep else None
+    return model
+
+
+def save_model(model: TrainedModel, file: Location) -> None:
+    """Do the work of `TrainedModel.save`, which describes the arguments and the errors."""
+    checked_format(file, "safetensors")
+    content = model_bytes(model)
+    try:
+        parse_model(ModelFile(content, "it again", None))
+    except InputError as error:
+        raise InputError(f"the model's layers or types were changed, so it is not saved: {error}") from None
+    with naming_output(file):
+        store, name = Store.beside(file)
+        if (present := store.read(name)) is not None and not is_intact(present):
+            raise InputError(f"{file} exists and is not a model: move it away, or give another name")
+        store.write(name, content)
 
 
 def load_model(source: Location) -> TrainedModel:
@@ -107,14 +183,19 @@ def load_model(source: Location) -> TrainedModel:
 
     Args:
         source: A `model.safetensors`, a folder that `train` wrote, a trial's folder, or a sweep's folder, which stands
-            for its best config with its first seed. It is a local path, or an `s3://` or `gs://` URL.
+            for its best config with its first seed. It is a local path, or an `s3://` or `gs://` URL. A run with
+            `folds` stands for the `Ensemble` of its folds' models.
 
     Returns:
-        The model in float32, on the CPU and in eval mode. `model.predict(cloud)` labels a file or a raw array, and
+        The model in float32, on the CPU and in eval mode. `model.predict(cloud)` labels files or raw arrays, and
         `model(clouds)` runs the bare network.
 
     Raises:
         InputError: The model is missing or damaged, or the folder holds several runs.
     """
-    file, _ = find_model(source)
-    return read_model(file)[0]
+    return parse_model(find_model(source))
+
+
+def own_copy(model: Location | TrainedModel, dataset: str | None = None) -> TrainedModel:
+    """Return a model that may be moved to another device: a copy of the caller's, or one loaded by `find_model`."""
+    return deepcopy(model) if isinstance(model, TrainedModel) else parse_model(find_model(model, dataset))

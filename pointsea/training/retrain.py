@@ -1,30 +1,58 @@
-"""Trains a genotype's network from scratch, and scores it once at the end."""
+"""Trains a genotype's network, from scratch or from a trained model's weights, and scores it once at the end."""
 
 from typing import Any
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from pointsea.data.source import Split
+from pointsea.records.details import Details
 from pointsea.records.schema import EpochResult, Result
 from pointsea.settings import Settings
 from pointsea.training.batch_loader import BatchLoader
 from pointsea.training.cost import calibration_clouds, cost_cloud, measure_cost
+from pointsea.training.fine_tuning import copy_weights, freeze_body
 from pointsea.training.learner import Learner
 from pointsea.training.model import Model
 from pointsea.training.optimiser import WeightAverage, WeightOptimiser
 from pointsea.training.problem import Problem
-from pointsea.training.scoring import score, score_fully
+from pointsea.training.scoring import Scorer
 
 
 class Retraining(Learner):
-    """Trains one architecture with the settings under `retrain`. The trained network is its attribute `model`."""
+    """Trains one architecture with the settings under `retrain`.
 
-    def __init__(self, settings: Settings, genotype: dict[str, Any], problem: Problem, dataset_name: str) -> None:
+    Args:
+        settings: The trial's settings.
+        genotype: The architecture.
+        problem: The task, the dataset, the device and the seed.
+        dataset_name: The name under which the model records its training data.
+        init: The model that `retrain.init` names, whose weights the training starts from.
+
+    Attributes:
+        model: The network that is trained.
+        details: After `result`, what the network predicted, if its task has classes.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        genotype: dict[str, Any],
+        problem: Problem,
+        dataset_name: str,
+        init: Model | None = None,
+    ) -> None:
         super().__init__(settings.retrain, problem, "retrain")
         self.refit, self.votes = settings.retrain.refit, settings.retrain.votes
         self.model = Model(settings, genotype, dataset_name, problem.dataset.about).to(problem.device)
-        self.model.network.calibrate(calibration_clouds(self.framing))
+        self.details: Details | None = None
+        self._frozen: list[nn.Module] = []
+        if init is None:
+            self.model.network.calibrate(calibration_clouds(self.framing))
+        else:  # its weights were learned with its own calibration, so that is copied with them
+            fresh = copy_weights(init, self.model)
+            self._frozen = freeze_body(self.model.network, fresh) if settings.retrain.freeze else []
+        self._start_training()
         splits = problem.dataset.splits
         self.samples = np.concatenate([splits["train"], splits["val"]]) if self.refit else splits["train"]
         self.batches = BatchLoader(self, "weights", self.training_samples(self.samples))
@@ -35,9 +63,15 @@ class Retraining(Learner):
         if settings.retrain.weight_average:
             self.state["average"] = self.average = WeightAverage(self.model, settings.retrain.weight_average)
 
+    def _start_training(self) -> None:
+        """Put the network into training mode, except for its frozen modules."""
+        self.model.train()
+        for module in self._frozen:
+            module.eval()
+
     def step(self, epoch: int, step: int) -> Tensor:
         if not self.model.training:
-            self.model.train()
+            self._start_training()
         done = epoch * self.steps_per_epoch + step
         self.model.network.progress = done / self.weights.total_steps
         loss = self.batches.backward(self.model, epoch, step)
@@ -64,11 +98,12 @@ class Retraining(Learner):
         If `final`, the test split is scored, or validation if there is none. No other code of a trial reads test data.
         """
         self._swap_average()
-        model, scores = self.model.eval(), {}
+        scorer = Scorer(model := self.model.eval(), self.problem, self.framing)
         held_out: Split = "test" if len(self.problem.dataset.splits["test"]) else "val"
         if not self.refit and (held_out == "test" or not final):
-            scores["val"] = score(model, self.problem, self.framing, "val")[0]
+            scorer.score("val")
         if final:
-            scores |= score_fully(model, self.problem, self.framing, held_out, self.votes)
+            scorer.score_fully(held_out, self.votes)
+        self.details = scorer.details
         params, macs, latency = measure_cost(model, cost_cloud(self.framing).to(self.problem.device))
-        return Result(params=params, macs=macs, latency=latency, scores=scores)
+        return Result(params=params, macs=macs, latency=latency, scores=scorer.scores)

@@ -14,14 +14,17 @@ import torch
 
 from pointsea import registry
 from pointsea.data.dataset import Dataset
-from pointsea.data.sources.cache import load_dataset
+from pointsea.data.sources.cache import load_recorded
 from pointsea.errors import InputError, PointseaError, StorageError
-from pointsea.models.model_file import model_bytes
+from pointsea.models.model_file import ModelFile, model_bytes, parse_model
+from pointsea.models.prediction import TrainedModel
 from pointsea.ops.cuda import race
 from pointsea.records.attempt import Attempt, SupersededError, latest_run
+from pointsea.records.damage import is_intact
+from pointsea.records.details import DETAILS
 from pointsea.records.schema import DataRecord, Manifest, Run
 from pointsea.records.store import Store
-from pointsea.records.sweep import GENOTYPE, MANIFEST, MODEL, search_folder, trial_folder
+from pointsea.records.sweep import GENOTYPE, MANIFEST, MODEL, read_manifest, search_folder, trial_folder
 from pointsea.settings import Settings
 from pointsea.spaces.space import Finished, Space
 from pointsea.training import machine
@@ -56,10 +59,33 @@ def _open_folder(location: str, sweep_id: str) -> Store:
 
 def load_same_data(name: str, record: DataRecord) -> Dataset:
     """Load a dataset, or raise InputError if it differs from the one that the sweep recorded."""
-    dataset = load_dataset(name, record.path, record.fingerprint)
+    dataset = load_recorded(name, record)
     if dataset.fingerprint != record.fingerprint:
         raise InputError(f"{name} in {record.path} on {socket.gethostname()} is not the data that the sweep began with")
     return dataset
+
+
+def _stored_init(store: Store, settings: Settings) -> TrainedModel | None:
+    """Return the model that `retrain.init` names, from the copy in the sweep's folder, which every worker can read."""
+    if settings.retrain.init is None:
+        return None
+    name = read_manifest(store).inits[settings.retrain.init]
+    if not is_intact(content := store.read(name) or b""):
+        raise InputError(
+            f"{store.where(name)} is missing or damaged. It is a copy of {settings.retrain.init}: "
+            "the command that began the run restores it"
+        )
+    return parse_model(ModelFile(content, store.where(name), None))
+
+
+def _trained_model_bytes(retraining: Retraining, init: TrainedModel | None) -> bytes:
+    """Return the file of a retraining's model, which records the clouds that the model has seen."""
+    dataset = retraining.problem.dataset
+    trained_on = {dataset.shape_keys[sample] for sample in retraining.samples}
+    validated_on = {dataset.shape_keys[sample] for sample in dataset.splits["val"]}
+    if init is not None:
+        trained_on |= init.trained_on or set()
+    return model_bytes(retraining.model, trained_on=trained_on, validated_on=validated_on)
 
 
 def _as_recorded(problem: Problem, attempt: Attempt) -> Problem:
@@ -107,6 +133,7 @@ class TrialRunner:
         _, previous = latest_run(store, folder) or (None, None)
         if previous and previous.finished:
             return
+        init = _stored_init(store, self.settings)
         with self._attempt(store, folder, previous, self.retrain_problem) as attempt:
             genotype = self.job.genotype or (previous and previous.genotype)
             if plan.search_id:
@@ -116,11 +143,13 @@ class TrialRunner:
             attempt.update(genotype=genotype)
             if search_only:
                 return
-            retraining = Retraining(self.settings, genotype, _as_recorded(self.retrain_problem, attempt), plan.dataset)
+            problem, name = _as_recorded(self.retrain_problem, attempt), self.job.data[plan.dataset].name(plan.dataset)
+            retraining = Retraining(self.settings, genotype, problem, name, init)
             yield from fit(retraining, attempt, self.job.checkpoint_seconds)
             result = retraining.result()
-            trained_on = [retraining.problem.dataset.shape_keys[sample] for sample in retraining.samples]
-            attempt.write(MODEL, model_bytes(retraining.model, trained_on))
+            attempt.write(MODEL, _trained_model_bytes(retraining, init))
+            if retraining.details:
+                attempt.write(DETAILS, retraining.details.model_dump_json().encode())
             attempt.complete(result=result)
 
     def _search(self, store: Store, run_id: str) -> Generator[Progress, None, Run]:

@@ -1,0 +1,141 @@
+"""Fits one training, with its search and its folds, to a number of minutes, from the times of a few real steps."""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+import torch
+
+from pointsea import registry
+from pointsea.data.dataset import Dataset
+from pointsea.errors import InputError
+from pointsea.ops.clock import median_seconds
+from pointsea.records.schema import CORRUPTIONS, Manifest, Stage
+from pointsea.settings import Flat, Settings
+from pointsea.training import machine, tensor_file
+from pointsea.training.learner import Learner
+from pointsea.training.problem import Problem
+from pointsea.training.retrain import Retraining
+from pointsea.training.scoring import Scorer
+from pointsea.trial.runner import load_same_data
+from pointsea.tune.configs import make_config
+from pointsea.tune.estimate import trial_times
+from pointsea.tune.spec import Spec
+
+_SEARCH_SHARE = 1 / 3  # of the time, at the most, unless even the shortest search takes longer
+_START_SHARE = 1 / 4  # of the time, at the most, is charged for starting. Data and kernels are prepared only once
+_TIMING_SHARE = 1 / 100  # of the time goes to timing each stage's steps
+_TIMED_STEPS = 3, 200  # the fewest and the most
+_WRITE_SECONDS = 0.01  # to write a checkpoint and a record
+_TABLES_SECONDS = 1.0
+_MOST_EPOCHS = 10_000  # the record of all epochs is written after each, so more would take longer than they train
+
+
+def _seconds_a_cloud(learner: Learner, timing_seconds: float) -> float:
+    """Return what each training cloud adds to an epoch, with the epoch's validation and checkpoint spread over them."""
+    device, steps = learner.problem.device, count(learner.recipe.epochs * learner.steps_per_epoch - 1)
+
+    def step() -> None:  # past any warm-up, whose steps may be cheaper
+        learner.step(*divmod(next(steps), learner.steps_per_epoch))
+
+    def end_epoch() -> None:
+        learner.validate()
+        tensor_file.dump({key: module.state_dict() for key, module in learner.state.items()})
+
+    runs = int(np.clip(timing_seconds / median_seconds(step, 1, device), *_TIMED_STEPS))
+    epoch = learner.steps_per_epoch * median_seconds(step, runs, device) + median_seconds(end_epoch, 1, device)
+    clouds = len(learner.framing.epoch_samples(learner.problem.dataset.splits["train"])) * learner.recipe.subset
+    return (epoch + _WRITE_SECONDS) / clouds
+
+
+def _scoring_seconds(retraining: Retraining) -> float:
+    """Return the time of the scoring that ends a trial, scaled up from that of a few validation samples."""
+    problem, framing = retraining.problem, retraining.framing
+    sizes, splits = problem.dataset.sizes, problem.dataset.splits
+    sizes = sizes if framing.per_point else sizes.clip(max=framing.points)
+    few = splits["val"][: 1 + np.searchsorted(sizes[splits["val"]].cumsum(), 2 * framing.batch * framing.points)]
+    on_few, started = replace(problem, dataset=replace(problem.dataset, splits={"val": few})), time.perf_counter()
+    Scorer(retraining.model.eval(), on_few, framing).score("val")
+    seconds_a_point = (time.perf_counter() - started) / sizes[few].sum()
+    validation, test = sizes[splits["val"]].sum(), sizes[splits["test"]].sum()
+    passes = retraining.votes + len(CORRUPTIONS)
+    return float(seconds_a_point * (validation + passes * test if test else passes * validation))
+
+
+class _Timer:
+    """Times the stages of a sweep with one config, and then predicts how long it takes with other lengths."""
+
+    def __init__(self, manifest: Manifest, device: torch.device, timing_seconds: float) -> None:
+        self.manifest, self.spec, self.device = manifest, Spec.model_validate(manifest.spec), device
+        self.datasets: dict[str, Dataset] = {key: load_same_data(key, record) for key, record in manifest.data.items()}
+        settings, first = self.spec.resolve({}), next(iter(manifest.datasets))
+        space, problem = registry.load("space", settings.method), self._problem(settings, first)
+        # The genotype that a search will find is not known yet, so one that it could find stands in for it.
+        genotype = manifest.genotypes.get(settings.genotype or "") or space.random_genotype(settings, problem)
+        retraining = Retraining(settings, genotype, problem, "")
+        self.rates: dict[Stage, dict[int, float]] = {"retrain": {0: _seconds_a_cloud(retraining, timing_seconds)}}
+        self.closing_seconds = _scoring_seconds(retraining) * manifest.trial_count + _TABLES_SECONDS
+        if settings.genotype is None:
+            problem, rounds = self._problem(settings, settings.search.dataset or first), space.rounds(settings)
+            work = space.piece(settings, problem, rounds[0].name, 0, {}) if rounds else space.search(settings, problem, {})
+            self.rates["search"] = {0: _seconds_a_cloud(work, timing_seconds) if isinstance(work, Learner) else 0.0}
+
+    def _problem(self, settings: Settings, name: str) -> Problem:
+        problem = Problem.of(settings, name, self.datasets[name], self.device, self.spec.seeds[0])
+        return replace(problem, precision=machine.pick_precision(settings.precision, self.device))
+
+    def seconds(self, changes: Flat) -> tuple[float, float]:
+        """Return the time of all searches and that of all retrainings. Raises InputError if `changes` are invalid."""
+        config = make_config(self.spec, self.manifest, 0, changes)
+        trials = trial_times(self.spec, [config], self.datasets, self.rates, self.device)
+        return float(trials["search_seconds"].sum()), float(trials["retrain_seconds"].sum())
+
+
+def _shortened_search(timer: _Timer, seconds: float) -> Flat:
+    """Halve the search's lengths in turn, until it fits in `seconds` or none can shrink. Those that were given stay."""
+    settings = timer.spec.resolve({})
+    values: dict[str, Any] = settings.flat()
+    keys = [key for key in registry.load("space", settings.method).search_lengths if settings.applies(key)]
+    keys, changes = [key for key in keys if key not in (timer.manifest.given or ())], dict[str, Any]()
+    needed = timer.seconds({"retrain.epochs": 1})[0]  # a search that trains as the retraining does shrinks with that
+    while keys and needed > seconds:
+        key = keys.pop(0)
+        with suppress(InputError):  # the setting is at its lowest
+            halved = changes | {key: changes.get(key, values[key]) // 2}
+            needed, changes = timer.seconds(halved | {"retrain.epochs": 1})[0], halved
+            keys.append(key)
+    return changes
+
+
+def fit_to_minutes(manifest: Manifest, minutes: float, started: float, device: str, threads: int | None) -> Flat:
+    """Return the settings with which a sweep of one config takes about this long in this process.
+
+    Args:
+        manifest: The sweep, with the lengths of its preset.
+        minutes: The time for the search, the retraining and the scoring of all its trials.
+        started: When the time began to run, by `time.monotonic`.
+        device: The name of the device that will train.
+        threads: The number of CPU threads that it will have, or None for PyTorch's.
+
+    Returns:
+        `retrain.epochs`, and any of the space's `search_lengths` that had to be lowered.
+
+    Raises:
+        InputError: Not even one epoch fits.
+    """
+    with machine.borrowed_process(threads):
+        timer = _Timer(manifest, machine.pick_device(device), 60 * minutes * _TIMING_SHARE)
+        changes = _shortened_search(timer, 60 * minutes * _SEARCH_SHARE)
+        one, two = (sum(timer.seconds(changes | {"retrain.epochs": epochs})) for epochs in (1, 2))
+    shortest = one + timer.closing_seconds
+    spare = 60 * minutes - min(time.monotonic() - started, 60 * minutes * _START_SHARE) - shortest
+    if spare < 0:
+        advice = "a smaller preset" + ", or a genotype to skip the search" * ("search" in timer.rates)
+        raise InputError(
+            f"{minutes:g} minutes are too few: here even one epoch needs about "
+            f"{shortest / 60 / (1 - _START_SHARE):.2g} in all. Give more, or {advice}"
+        )
+    return changes | {"retrain.epochs": min(1 + int(spare / (two - one)), _MOST_EPOCHS)}
