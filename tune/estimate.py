@@ -11,13 +11,13 @@ import torch
 
 from pointsea import registry
 from pointsea.data.dataset import Dataset
-from pointsea.data.sources.cache import load_recorded
 from pointsea.diagnostics.step_timing import largest_problem, time_step
 from pointsea.records.schema import Config, Manifest, Stage, describe_changes
 from pointsea.settings import Flat, Recipe
 from pointsea.training import machine
 from pointsea.training.problem import Problem
 from pointsea.tune.configs import listed_configs, make_config
+from pointsea.tune.datasets import reopen_data
 from pointsea.tune.spec import Spec
 
 _MOST_TIMED = 8  # configs for each stage; the others take the mean of these
@@ -84,11 +84,33 @@ def estimate(manifest: Manifest) -> DryRun:
 
 
 def _estimate(spec: Spec, manifest: Manifest, device: torch.device) -> DryRun:
-    """Time the stages, and add up each trial. A search or piece that trials share is charged to the first of them."""
+    """Time the stages, and add up the trials."""
     configs = [make_config(spec, manifest, number, changes) for number, changes in enumerate(_examples(spec, manifest))]
-    datasets = {key: load_recorded(key, record) for key, record in manifest.data.items()}
+    datasets = {key: data for opened in reopen_data(spec, manifest, {}).values() for key, (data, _) in opened.items()}
     stages: tuple[Stage, ...] = ("search", "retrain")
     rates = {stage: _seconds_a_cloud(spec, manifest, configs, stage, datasets, device) for stage in stages}
+    trials = trial_times(spec, configs, datasets, rates, device)
+    where = machine.device_name(device) + (f", {torch.get_num_threads()} threads" if device.type == "cpu" else "")
+    total = float(trials["search_seconds"].sum() + trials["retrain_seconds"].sum())
+    return DryRun(trials, trials["search_id"].nunique(), total, where, manifest.sampled)
+
+
+def trial_times(
+    spec: Spec,
+    configs: list[Config],
+    datasets: dict[str, Dataset],
+    rates: dict[Stage, dict[int, float]],
+    device: torch.device,
+) -> pd.DataFrame:
+    """Return `DryRun.trials` for these configs. A search or piece that trials share is charged to the first of them.
+
+    Args:
+        spec: The sweep's spec.
+        configs: The configs whose trials to list.
+        datasets: The sweep's data, by its keys in `Manifest.data`.
+        rates: For each stage and config's number, the seconds that one training cloud adds to an epoch.
+        device: The device that would train.
+    """
 
     def seconds(config: Config, stage: Stage, dataset: str) -> float:
         passes = config.settings[f"{stage}.epochs"] * config.settings[f"{stage}.subset"]
@@ -121,7 +143,4 @@ def _estimate(spec: Spec, manifest: Manifest, device: torch.device) -> DryRun:
             row |= {"changes": describe_changes(config.changes), "search_id": plan.search_id}
             row |= {"search_seconds": search_seconds, "retrain_seconds": seconds(config, "retrain", plan.dataset)}
             rows.append(row)
-    trials = pd.DataFrame(rows)
-    where = machine.device_name(device) + (f", {torch.get_num_threads()} threads" if device.type == "cpu" else "")
-    total = float(trials["search_seconds"].sum() + trials["retrain_seconds"].sum())
-    return DryRun(trials, len(searches), total, where, manifest.sampled)
+    return pd.DataFrame(rows)

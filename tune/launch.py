@@ -61,6 +61,8 @@ def _facts(manifest: Manifest) -> dict[str, Any]:
     facts |= {f"the data of {name} (its fingerprint)": record.fingerprint for name, record in manifest.data.items()}
     facts["the order of the space"] = list(spec["space"])
     facts["the order of ablate"] = [f"{factor} {value}" for factor, rows in spec["ablate"].items() for value in rows]
+    facts |= {f"the model in {name} (its copy)": copy for name, copy in manifest.inits.items()}
+    facts |= {f"the genotype of {key}": genotype for key, genotype in manifest.fold_genotypes.items()}
     return facts | {f"the genotype in {name}": genotype for name, genotype in manifest.genotypes.items()}
 
 
@@ -127,5 +129,8 @@ def open_sweep(folder: Location, manifest: Manifest) -> Iterator[Schedule]:
     with lease.Lease(store) as held:
         stored = store.load(MANIFEST, Manifest)
         store.save(MANIFEST, _merge(stored, manifest, store.location) if stored else manifest)
+        for name, content in manifest.init_files.items():
+            if store.read(name) != content:
+                store.write(name, content)
         repair(sweep := Sweep(folder, as_driver=True))
         yield Schedule(sweep, held)

@@ -57,7 +57,11 @@ def check_splits(spec: Spec, datasets: Mapping[str, Dataset]) -> Iterator[str]:
             continue
         # ModelNet10's shapes are ModelNet40's too, under the same names but not always with the same points.
         are_built_in = {name, other} <= set(registry.registered("dataset"))
-        first, second = (set[object](data.names if are_built_in else data.shape_keys) for data in map(datasets.get, (name, other)) if data)
+        first, second = (
+            set[object](data.names if are_built_in else data.shape_keys)
+            for data in map(datasets.get, (name, other))
+            if data
+        )
         if not first.isdisjoint(second):
             raise InputError(
                 f"search.dataset is {other}, so the search would see test samples of {name}. "

@@ -154,7 +154,7 @@ class Schedule:
             plan=trial.plan,
             settings=settings.flat(),
             data=manifest.data,
-            genotype=manifest.genotypes.get(settings.genotype or ""),
+            genotype=manifest.fold_genotypes.get(trial.plan.dataset) or manifest.genotypes.get(settings.genotype or ""),
             checkpoint_seconds=self.spec.checkpoint_seconds,
         )
 

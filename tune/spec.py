@@ -110,7 +110,9 @@ class Spec(Strict):
     @classmethod
     def _number_or_column(cls, folds: Any) -> Any:
         folds = int(folds) if isinstance(folds, str) and folds.isdecimal() else folds
-        if not (folds is None or (isinstance(folds, str) and folds) or (type(folds) is int and 2 <= folds <= MAX_FOLDS)):
+        if not (
+            folds is None or (isinstance(folds, str) and folds) or (type(folds) is int and 2 <= folds <= MAX_FOLDS)
+        ):
             raise ValueError(f"give a number from 2 to {MAX_FOLDS:,}, or a column of the label table, not {folds!r}")
         return folds
 

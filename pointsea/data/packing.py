@@ -93,7 +93,9 @@ def _own_files(files: Sequence[Path | None], names: Iterable[str], folder: Path)
     """Return each sample's file relative to the folder, or its name if it has no file to itself there."""
     uses, depth = Counter(files), len(folder.parts)
     return [
-        Path(*file.parts[depth:]).as_posix() if file and uses[file] == 1 and file.parts[:depth] == folder.parts else name
+        Path(*file.parts[depth:]).as_posix()
+        if file and uses[file] == 1 and file.parts[:depth] == folder.parts
+        else name
         for file, name in zip(files, names, strict=True)
     ]
 

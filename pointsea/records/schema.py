@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
-from pydantic import BaseModel, field_validator, model_serializer, model_validator, with_config
+from pydantic import BaseModel, Field, field_validator, model_serializer, model_validator, with_config
 
 from pointsea.confusion import confusion_scores
 from pointsea.settings import Flat, ValueType
@@ -134,13 +134,24 @@ class Manifest(BaseModel):
     """The lines of an ablation, whose base is config 0."""
     given: list[str] | None = None
     """The settings that the spec itself states, as against its preset. None if that was not recorded."""
+    fold_genotypes: dict[str, dict[str, Any]] = {}
+    """For a retraining of a cross-validation, what each fold found, by its key in `data`. It replaces `genotype`."""
+    inits: dict[str, str] = {}
+    """The folder's copy of each model to fine-tune, by the value of `retrain.init`. Its name holds a checksum."""
+    init_files: dict[str, bytes] = Field({}, exclude=True, repr=False)
+    """The contents of those copies by their names, on the way to the folder. They are not part of sweep.json."""
+    minutes: float | None = None
+    """The time that the run was fitted to, if it was."""
+    fitted: Flat = {}
+    """The settings that were chosen to fit that time. `spec` has them too."""
 
     _known_format = field_validator("format")(check_format)
 
     @property
     def datasets(self) -> dict[str, str]:
-        """The keys in `data` that trials retrain on, in order, each with its name in the spec. A fold has its own key."""
-        return {key: name for name in self.spec["datasets"] for key, data in self.data.items() if data.name(key) == name}
+        """The keys in `data` that trials retrain on, in order, each with its name in the spec, which folds share."""
+        names = {key: record.name(key) for key, record in self.data.items()}
+        return {key: name for name in self.spec["datasets"] for key in names if names[key] == name}
 
     @property
     def trial_count(self) -> int:
@@ -253,7 +264,7 @@ class Scores(BaseModel):
     counts: list[Any]
     """The counts that the metrics derive from, such as a confusion matrix."""
     class_totals: list[list[int]] = []
-    """If classes are predicted: each one's numbers of right predictions, of samples and of predictions, [3, classes]."""
+    """If classes are predicted: each one's count of right predictions, of samples and of predictions, [3, classes]."""
 
 
 class Result(BaseModel):

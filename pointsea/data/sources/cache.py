@@ -121,7 +121,9 @@ def _pointer(name: str, source: Source, folder: Path) -> Path:
     owner = source.family or (name if name in registry.registered("dataset") else None)
     reader = type(source).__qualname__, source.version, _rules(source), isinstance(source, Folder) and source.trained
     tables = source.listing.tables if type(source) is Folder else ()  # the same files may be read without them
-    return cache_folder() / f"{_digest(repr((_LAYOUT_VERSION, owner, reader, str(folder), files, tables)).encode())}.entry"
+    return (
+        cache_folder() / f"{_digest(repr((_LAYOUT_VERSION, owner, reader, str(folder), files, tables)).encode())}.entry"
+    )
 
 
 def _prepared_folder(pointer: Path) -> Path | None:

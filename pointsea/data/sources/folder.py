@@ -36,7 +36,9 @@ class Folder(Source):
         "Folders named train, val and test give the splits. A CSV with `file` and `class` columns may give the classes."
     )
 
-    def __init__(self, folder: Path, rules: int = RULES, trained: About | None = None, reads_tables: bool = True) -> None:
+    def __init__(
+        self, folder: Path, rules: int = RULES, trained: About | None = None, reads_tables: bool = True
+    ) -> None:
         self.reads_tables = reads_tables and rules > 1
         self.folder, self.rules, self.trained = folder, rules, trained
         self._remarks: dict[str, list[str]] = defaultdict(list)  # each with the files that it concerns
@@ -112,7 +114,9 @@ class Folder(Source):
         if listing.tables and not (about.classes or self.description.is_labelled):
             notes.append(f"{listing.tables[0].name} has no column named `class`, so it gives no classes")
         if about.task == "parts" and not (about.classes or self.options.task):
-            notes.append(f"its small, centred clouds are taken for objects: if they are not, add `task: scenes` to {OPTIONS}")
+            notes.append(
+                f"its small, centred clouds are taken for objects: if they are not, add `task: scenes` to {OPTIONS}"
+            )
         return notes
 
     def _revise(self, description: Description) -> StartAgain:

@@ -146,7 +146,9 @@ def _choose_tables(tables: list[Path], options: Options, folder: Path) -> list[P
         return []
     if options.table is not None:
         if folder / options.table not in tables:
-            raise InputError(f"the `table` of {folder / OPTIONS}, {options.table}, is no CSV there with a `{FILE}` column")
+            raise InputError(
+                f"the `table` of {folder / OPTIONS}, {options.table}, is no CSV there with a `{FILE}` column"
+            )
         return [folder / options.table]
     if len(tables) > 1 and not all(table.stem.lower() in _SPLITS for table in tables):
         rivals = " and ".join(table.name for table in tables[:2])

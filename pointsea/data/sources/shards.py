@@ -9,10 +9,10 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from pointsea.data.about import About
-from pointsea.data.files.cloud import Column
+from pointsea.data.files.cloud import Cloud, Column
 from pointsea.data.files.names import NORMALS
 from pointsea.data.files.read import read_lines, reading
-from pointsea.data.prepare import farthest_rows, into_unit_sphere
+from pointsea.data.prepare import farthest_rows, into_unit_sphere, scale_of
 from pointsea.data.source import Sample, Source, Split
 
 
@@ -51,9 +51,10 @@ def _read_shard(shard: Path, split: Split, point_label_key: str | None) -> Itera
     for number, (xyz, order) in enumerate(zip(clouds, farthest_rows(clouds, clouds.shape[1]), strict=True)):
         is_normalised = abs(np.linalg.norm(xyz, axis=1).max() - 1) < 0.1 and np.linalg.norm(xyz.mean(0)) < 0.1
         points = xyz if is_normalised or not np.isfinite(xyz).all() else into_unit_sphere(xyz)
+        scale = None if points is xyz else scale_of(Cloud(xyz, {}), points)  # a normalised shape has lost its size
         points, channels = (points, ()) if normals is None else (np.hstack([points, normals[number]]), NORMALS)
         point_labels = None if targets is None else targets[number, order].astype(np.int64)
-        yield Sample(names[number], split, points[order], int(labels[number]), point_labels, channels)
+        yield Sample(names[number], split, points[order], int(labels[number]), point_labels, channels, scale=scale)
 
 
 class Shards(Source):
