@@ -39,6 +39,10 @@ class Presenter:
         """Return SVG documents that show an architecture, by name. `pointsea.analysis.drawings.graph` makes one."""
         return {}
 
+    def trial_drawings(self, trial: Trial) -> dict[str, str]:
+        """Return the drawings of a trial's genotype. Override this if they depend on `retrain.skeleton` too."""
+        return self.drawings(trial.genotype or {})
+
     def plot_search(self, trial: Trial) -> list[Picture]:
         """Return plots of how a trial's search went. `pointsea.analysis.figures` has functions that make them."""
         return []
