@@ -4,6 +4,8 @@ A trial has two stages: a search, which finds an architecture, and a retraining,
 scratch. The sections `search` and `retrain` hold the settings of each.
 """
 
+import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -57,6 +59,13 @@ class Added:
 def as_list(value: Any) -> Any:
     """Wrap a lone string in a list, so that users may write `red` for `[red]`."""
     return [value] if isinstance(value, str) else value
+
+
+def as_text(value: Any) -> Any:
+    """Return a path as text and a dict as JSON, so that users may give either for a setting that names a genotype."""
+    if isinstance(value, Mapping):
+        return json.dumps(dict(value), default=repr)
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 class Strict(BaseModel):
@@ -136,7 +145,7 @@ class RetrainRecipe(WholeTraining):
     """Whether to train on the validation samples too. The trial then has no validation score."""
     votes: Annotated[int, UsedFrom("retrain")] = Field(10, ge=1)
     """The number of passes over the test set whose predictions are combined for `test_score_voted`."""
-    init: Annotated[str | None, UsedFrom("retrain"), Added] = None
+    init: Annotated[str | None, BeforeValidator(as_text), UsedFrom("retrain"), Added] = None
     """A trained model to fine-tune. Its architecture is kept, and its last layer too if the classes are the same."""
     freeze: Annotated[bool, UsedFrom("retrain"), Added] = False
     """With `init`, whether only the network's head learns, while its body keeps the model's weights."""
@@ -174,8 +183,8 @@ class Settings(Strict, use_attribute_docstrings=True):
     """The search space: `pointseanet`, `pids`, or one that a plug-in registers."""
     task: str = "classification"
     """What the network learns to predict. A spec that names no task gets the one that its datasets are made for."""
-    genotype: str | None = None
-    """An architecture to train without a search: a built-in name, a JSON file, or `random` for one drawn by seed."""
+    genotype: Annotated[str | None, BeforeValidator(as_text)] = None
+    """An architecture to train without a search: a name, a file, a model, a trial, a sweep, a dict, or `random`."""
     precision: Literal["fp32", "auto"] = "fp32"
     """`fp32` computes in float32. `auto` uses bfloat16 for matrix products on hardware that has it."""
     channels: Annotated[tuple[str, ...], BeforeValidator(as_list)] | None = None
@@ -322,6 +331,7 @@ def flatten(nested: Mapping[Any, Any]) -> Flat:
     """
     flat: Flat = {}
     for key, value in nested.items():
+        value = as_text(value) if key == "genotype" else value
         inner = {f"{key}.{name}": v for name, v in flatten(value).items()} if isinstance(value, Mapping) else None
         for name, leaf in (inner or {str(key): value}).items():
             if name in flat:

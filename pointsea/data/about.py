@@ -22,7 +22,8 @@ class About(Strict):
         point_ids: The number that stands for each point class in files, and so in predictions.
         parts: For part segmentation, the indices of the point classes that each class of cloud can have.
         inputs: The channels that a network gets beside x, y and z. With None, it gets them all.
-        measures: For objects, which of `size` and `height` a network gets after those channels.
+        measures: For objects, which of `size` and `height` a network gets after those channels, in order, each with
+            the mean and standard deviation that standardise it.
         spreads: The mean and standard deviation, over the training samples, of each channel that is neither a colour
             nor a normal. Preparation measures them, and batches are standardised with them.
         columns: The names that the user gave to the columns of files without a header.
@@ -53,7 +54,7 @@ class About(Strict):
     point_ids: list[int] = []
     parts: list[list[int]] = []
     inputs: list[str] | None = None
-    measures: list[str] = []
+    measures: dict[str, tuple[float, float]] = {}
     spreads: dict[str, tuple[float, float]] = {}
     columns: list[str] = []
     frame: Literal["given", "sphere", "local"] = "given"

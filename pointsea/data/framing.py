@@ -18,6 +18,7 @@ import torch
 from pointsea.data.batch import Batch
 from pointsea.data.dataset import Dataset
 from pointsea.data.files.cloud import Floats, Ids
+from pointsea.data.measures import check_real_sizes, extent_of, measure_channels
 from pointsea.data.scene_index import index_points, load_index
 from pointsea.settings import Recipe
 
@@ -74,6 +75,7 @@ class Framing(ABC):
     Attributes:
         per_point: Whether the network gives an output for each point, and not one for each cloud.
         added_channels: How many channels the framing appends to those of the dataset.
+        gives_measures: Whether it also appends `About.measures`, which are an object's real size and heights.
         fewest_samples: How many training samples a dataset must have.
         points: The most points that an input has.
         fewest_points: The fewest points that the network can take. A smaller input has its points repeated.
@@ -82,6 +84,7 @@ class Framing(ABC):
 
     per_point: ClassVar[bool] = True
     added_channels: ClassVar[int] = 0
+    gives_measures: ClassVar[bool] = False
     fewest_samples: ClassVar[int] = 4  # a search splits them in half, and needs a batch of two from each half
 
     def __init__(self, dataset: Dataset, recipe: Recipe) -> None:
@@ -126,24 +129,29 @@ class Framing(ABC):
 
 
 class _Objects(Framing):
-    """A framing for single objects, which a network gets in the unit sphere."""
+    """A framing for single objects, which a network gets in the unit sphere, with any `About.measures` appended."""
+
+    gives_measures = True
 
     def __init__(self, dataset: Dataset, recipe: Recipe) -> None:
         super().__init__(dataset, recipe)
-        self._sphere = cache(self._bounding_sphere)
+        check_real_sizes(dataset, list(dataset.about.measures))
+        self._extent = cache(partial(extent_of, dataset))
 
     def _take(self, samples: Ids, rows: list[Ids]) -> Batch:
-        batch = super()._take(samples, rows)
-        if self.dataset.about.frame != "local":
+        batch, about = super()._take(samples, rows), self.dataset.about
+        if about.frame != "local" and not about.measures:
+            return batch
+        extents = list(map(self._extent, samples.tolist()))
+        if about.measures:
+            heights = np.split(batch.points.numpy()[:, about.up_column], batch.offsets[1:-1])
+            measures = torch.from_numpy(measure_channels(about.measures, heights, extents))
+            batch = replace(batch, points=torch.cat([batch.points, measures], 1))
+        if about.frame != "local":
             return batch
         # These clouds were stored at their true size, in case they were used as scenes.
-        centres, radii = np.hsplit(np.array([self._sphere(int(sample)) for sample in samples]), [3])
+        centres, radii = np.array([each.centre for each in extents]), np.array([[each.radius] for each in extents])
         return batch.transformed(np.repeat(1 / radii, 3, 1), -centres / radii)
-
-    def _bounding_sphere(self, sample: int) -> list[float]:
-        """Return the x, y and z of a sample's mean, and the distance from there to its farthest point."""
-        centre = (xyz := self.dataset.xyz(sample)).mean(0, dtype=np.float64)
-        return [*centre, np.linalg.norm(xyz - centre, axis=1).max() or 1]
 
 
 class Prefixes(_Objects):

@@ -11,6 +11,7 @@ from pointsea import registry
 from pointsea.data.batch import Batch, Ids
 from pointsea.data.dataset import Dataset
 from pointsea.data.files.names import NORMALS, channel_names
+from pointsea.data.measures import MEASURES, check_real_sizes, measure_spreads
 from pointsea.data.summary import nothing_to_learn
 from pointsea.errors import InputError
 from pointsea.records.schema import Precision, Stage
@@ -57,6 +58,7 @@ class Problem:
         task = task_for(settings, name, dataset)
         chosen = {
             "inputs": chosen_inputs(settings, task, name, dataset),
+            "measures": measure_spreads(dataset, chosen_measures(settings, task, name, dataset)),
             "voxel": settings.voxel or dataset.about.voxel,
             "upright": settings.rotation != "any",
         }
@@ -82,7 +84,9 @@ def task_for(settings: Settings, name: str, dataset: Dataset) -> type[Task]:
         hint = f" Its own task is {dataset.about.task}." if dataset.about.task != settings.task else ""
         raise InputError(f"the task {settings.task} needs {lacking}, which {name} does not have.{hint}")
     chosen_inputs(settings, task, name, dataset)
+    measures = chosen_measures(settings, task, name, dataset)
     try:
+        check_real_sizes(dataset, measures)
         task.from_settings(dataset.about, settings)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
@@ -109,9 +113,21 @@ def refuse_leaking_validation(name: str, dataset: Dataset, settings: Settings, s
         raise InputError(f"{name} can have no true validation score: {dataset.leak}. {advice}")
 
 
+def chosen_measures(settings: Settings, task: type[Task], name: str, dataset: Dataset) -> list[str]:
+    """Return which of `size` and `height` the setting `channels` asks for. A field of that name in the files wins."""
+    asked, fields = channel_names(settings.channels or ()), (*dataset.channels, *dataset.about.unused)
+    measures = [measure for measure in MEASURES if measure in asked and measure not in fields]
+    if measures and not task.framing.gives_measures:
+        raise InputError(f"channels: {measures[0]} is for objects. The scenes of {name} keep their size and heights")
+    if "height" in measures and settings.rotation == "any":
+        raise InputError("channels: with rotation=any no direction is up, so there is no height")
+    return measures
+
+
 def chosen_inputs(settings: Settings, task: type[Task], name: str, dataset: Dataset) -> list[str]:
-    """Return the channels that a network gets beside x, y and z. Raise InputError if `channels` cannot be met."""
-    asked = channel_names(settings.channels or ())
+    """Return the stored channels that a network gets beside x, y and z. Raise InputError if one is lacking."""
+    measures = chosen_measures(settings, task, name, dataset)
+    asked = [channel for channel in channel_names(settings.channels or ()) if channel not in measures]
     if settings.channels is None:
         asked = [channel for channel in dataset.about.inputs or () if channel not in task.hidden_channels]
     for channel in asked:
