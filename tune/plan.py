@@ -15,12 +15,14 @@ from pointsea import registry
 from pointsea.data.dataset import Dataset
 from pointsea.errors import InputError, describe, unknown
 from pointsea.records.schema import Direction, Manifest, Objective
+from pointsea.settings import Flat
+from pointsea.tasks.defaults import suited_settings
 from pointsea.training.problem import refuse_leaking_validation
 from pointsea.tune import preflight
 from pointsea.tune.configs import ablation, count_samples
 from pointsea.tune.datasets import DataPaths, Opened, assign_data, open_data
 from pointsea.tune.spec import Spec, method_of_genotype
-from pointsea.tune.spec_file import SpecSource, read_spec
+from pointsea.tune.spec_file import NamedSpec, SpecSource, read_spec
 from pointsea.yaml_file import MAX_SPEC_BYTES
 
 # Earlier releases took every folder of labelled points without classes for scenes, and their sweeps go on that way.
@@ -49,6 +51,21 @@ def _common_task(tasks: Mapping[str, str]) -> str:
     return next(iter(tasks.values()))
 
 
+def _defaults(named: NamedSpec, datasets: Mapping[str, Dataset], stored: Manifest | None) -> Flat:
+    """Return the settings that the data decides unless the spec does: the task, and a score and a loss that suit it.
+
+    A sweep that has begun keeps those that it began with.
+    """
+    task = named.spec.settings["task"]
+    if "task" not in named.given:
+        task = _common_task({name: dataset.about.task for name, dataset in datasets.items()})
+    if stored is None:
+        return {"task": task} | suited_settings(task, datasets)
+    unstated = {key: value for key, value in stored.spec["settings"].items() if key not in (stored.given or ())}
+    task = "scenes" if (unstated.get("task"), task) == _WAS_SCENES else task
+    return {"task": task} | {key: unstated[key] for key in suited_settings(task, datasets) if key in unstated}
+
+
 def make_manifest(
     source: SpecSource, data: DataPaths, overrides: Mapping[str, Any] | None, stored: Manifest | None
 ) -> Manifest:
@@ -65,13 +82,10 @@ def make_manifest(
     """
     named = read_spec(source, overrides)
     open_once = cache(partial(open_data, spec=named.spec, stored=stored))
-    if "task" not in named.given:  # then the data decides it, and the task in turn decides the preset's values
-        paths = _data_paths(named.spec, data)
-        tasks = {name: _first(open_once(name, paths[name])).about.task for name in named.spec.datasets}
-        task = _common_task(tasks)
-        if stored and "task" not in (stored.given or ()) and (stored.spec["settings"]["task"], task) == _WAS_SCENES:
-            task = "scenes"
-        named = named if task == named.spec.settings["task"] else read_spec(source, overrides, task)
+    paths = _data_paths(named.spec, data)
+    defaults = _defaults(named, {name: _first(open_once(name, paths[name])) for name in named.spec.datasets}, stored)
+    if not defaults.items() <= named.spec.settings.items():  # the task also decides the preset's values
+        named = read_spec(source, overrides, defaults)
     spec, probes = named.spec, named.spec.probed_settings()
     genotypes = {
         str(name): genotype
@@ -90,8 +104,9 @@ def make_manifest(
     warnings += preflight.check_splits(spec, {name: _first(entries) for name, entries in opened.items()})
     for warning in dict.fromkeys(warnings):
         _log.warning("%s", warning)
-    preflight.check_genotypes(probes, genotypes, spec.datasets[0], _first(opened[spec.datasets[0]]))
-    metrics = registry.load("task", probes[0].task).metrics
+    first = _first(opened[spec.datasets[0]])
+    preflight.check_genotypes(probes, genotypes, spec.datasets[0], first)
+    metrics = registry.load("task", probes[0].task).from_settings(first.about, probes[0]).recorded_metrics
     return Manifest(
         id=uuid.uuid4().hex,
         name=named.name,

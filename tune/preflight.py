@@ -17,7 +17,7 @@ from pointsea.errors import InputError
 from pointsea.records.schema import Stage
 from pointsea.settings import Settings
 from pointsea.training.machine import borrowed_process
-from pointsea.training.problem import Problem, task_for
+from pointsea.training.problem import Problem, task_for, unscorable
 from pointsea.tune.spec import Spec
 
 
@@ -34,13 +34,24 @@ def check_stage(settings: Settings, stage: Stage, name: str, dataset: Dataset, c
         raise InputError(f"{name} has no test split, so retrain.refit would leave nothing to score")
     if (points := getattr(settings, stage).points) > (most := dataset.sizes.max()):
         yield f"{stage}.points is {points}, but the clouds of {name} have at most {most}. All of them are used."
-    if not refits and (reason := task.unscorable(dataset, dataset.splits["val"])):
+    if not refits and (
+        reason := unscorable(task.from_settings(dataset.about, settings), dataset, dataset.splits["val"])
+    ):
         if stage == "search":  # a round that trains several networks compares their scores
             rounds = registry.load("space", settings.method).rounds(settings)
             compared = any(planned.trains and planned.pieces > 1 for planned in rounds)
         if compared:
             raise InputError(f"the validation samples of {name} have no score to choose by: {reason}")
         yield f"The validation samples of {name} will have no score: {reason}."
+
+
+def _share_samples(datasets: Mapping[str, Dataset], name: str, other: str) -> bool:
+    """Return whether two of the datasets have a sample in common."""
+    first, second = datasets[name], datasets[other]
+    # ModelNet10's shapes are ModelNet40's too, under the same names but not always with the same points.
+    if {name, other} <= set(registry.registered("dataset")) and not set(first.names).isdisjoint(second.names):
+        return True
+    return not set(first.shape_keys).isdisjoint(second.shape_keys)
 
 
 def check_splits(spec: Spec, datasets: Mapping[str, Dataset]) -> Iterator[str]:
@@ -53,16 +64,7 @@ def check_splits(spec: Spec, datasets: Mapping[str, Dataset]) -> Iterator[str]:
             )
     searched = {settings.search.dataset for settings in spec.probed_settings() if settings.genotype is None}
     for other, name in product(sorted(filter(None, searched)), spec.datasets if spec.folds or spec.group else ()):
-        if other == name and not spec.folds:
-            continue
-        # ModelNet10's shapes are ModelNet40's too, under the same names but not always with the same points.
-        are_built_in = {name, other} <= set(registry.registered("dataset"))
-        first, second = (
-            set[object](data.names if are_built_in else data.shape_keys)
-            for data in map(datasets.get, (name, other))
-            if data
-        )
-        if not first.isdisjoint(second):
+        if (spec.folds or other != name) and _share_samples(datasets, name, other):
             raise InputError(
                 f"search.dataset is {other}, so the search would see test samples of {name}. "
                 "Leave it out, and each trial searches on its own training samples"

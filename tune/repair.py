@@ -42,12 +42,15 @@ def _restore_configs(sweep: Sweep, names: list[str]) -> None:
 def _reopen_lost_models(sweep: Sweep, names: list[str]) -> None:
     """Set each complete trial whose model is lost back to pending, so that its last checkpoint rebuilds the model.
 
-    Only the best config's models are read to see if they are damaged, as a sweep may have gigabytes of others.
+    Only the best config's models are read to see if they are damaged, as a sweep may have gigabytes of others. If the
+    sweep keeps no checkpoints, only those are rebuilt, by training them again.
     """
     with_checkpoint, best = {name.rsplit("/", 2)[0] for name in names if is_checkpoint(name)}, sweep.best()
+    drops_checkpoints = not sweep.manifest.spec.get("keep_checkpoints", True)
     for trial in sweep.trials():
         folder = trial_folder(trial.plan.id)
-        if not (trial.state == "complete" and trial.run and folder in with_checkpoint) or trial.config.pruned:
+        can_rebuild = folder in with_checkpoint or (trial.config is best and drops_checkpoints)
+        if not (trial.state == "complete" and trial.run and can_rebuild) or trial.config.pruned:
             continue
         if (sweep.intact_model(trial) if trial.config is best else trial.model) is None:
             _log.warning("The model of trial %s is missing or damaged, and will be rebuilt.", trial.plan.id)

@@ -57,10 +57,12 @@ class Schedule:
         return self.sweep.trial(self.sweep.configs[number], plan)
 
     def read_again(self, job_id: str) -> Trial:
-        """Return the trial of a job, or of one of its pieces, after reading its latest records."""
-        plan = self._pieces[job_id].plan if job_id in self._pieces else self._plans[job_id][1]
-        self.sweep.refresh(plan)
-        return self.trial(plan.id)
+        """Read the records of a job again, and return its trial."""
+        if piece := self._pieces.get(job_id):
+            self.sweep.refresh_run(search_folder(job_id))
+            return self.trial(piece.plan.id)
+        self.sweep.refresh(self._plans[job_id][1])
+        return self.trial(job_id)
 
     @property
     def total(self) -> int:

@@ -69,7 +69,7 @@ class Spec(Strict):
         share_search: Whether trials that differ only in their retraining use one search.
         time_budget_minutes: The time of one launch, after which no new config begins. Begun ones still finish.
         checkpoint_seconds: The time between checkpoints within an epoch. Every epoch also ends with one.
-        keep_checkpoints: Whether finished trials and searches keep their checkpoints, which can rebuild a lost model.
+        keep_checkpoints: Whether finished trials and searches keep their last checkpoint, to rebuild a lost model.
         resources: What one trial reserves on Ray.
     """
 
@@ -117,17 +117,17 @@ class Spec(Strict):
         return folds
 
     @classmethod
-    def parse(cls, raw: Mapping[str, Any], task: str) -> Self:
+    def parse(cls, raw: Mapping[str, Any], defaults: Flat) -> Self:
         """Check every key and value of a spec, and write its preset out into `settings`.
 
         Args:
             raw: The spec's keys and values, as they were read.
-            task: The task to use unless the spec sets one.
+            defaults: The settings that suit its data, `task` among them. They replace the preset's, not the spec's.
 
         Raises:
             InputError: A key is unknown, a value is invalid, or two keys cannot go together.
         """
-        given = {"task": task} | _with_method(flatten(raw.get("settings", {})))
+        given = defaults | _with_method(flatten(raw.get("settings", {})))
         method = given.get("method", Settings.model_fields["method"].default)
         types = registry.load("space", method).settings.types()
         for key in raw:
@@ -291,7 +291,7 @@ class Spec(Strict):
                     raise InputError(f"try_first: {key} = {label(value)} is not in the space")
         for settings in self.probed_settings():
             for key in ("task", "metric"):
-                if getattr(settings, key) != self.settings[key]:
+                if getattr(settings, key) != self.settings[key] or (key == "metric" and key in self.space):
                     raise InputError(f"{key} is the same for a whole sweep: export several sweeps together")
             registry.load("task", settings.task)
             if settings.retrain.refit and (self.prune or self.is_sampled):

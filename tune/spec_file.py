@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pointsea.errors import InputError, unknown
-from pointsea.settings import flatten
+from pointsea.settings import Flat, flatten
 from pointsea.tune.space import flatten_space
 from pointsea.tune.spec import Spec
 from pointsea.yaml_file import read_yaml
@@ -33,14 +33,14 @@ def built_ins() -> list[str]:
 
 
 def read_spec(
-    source: SpecSource, overrides: Mapping[str, Any] | None = None, task: str = "classification"
+    source: SpecSource, overrides: Mapping[str, Any] | None = None, defaults: Flat | None = None
 ) -> NamedSpec:
     """Read and check a spec, without opening its data.
 
     Args:
         source: A YAML file, a built-in's name or a dict.
         overrides: Changes by dotted name, as `--set` gives them. A setting that is given here is no longer explored.
-        task: The task to use unless the spec sets one.
+        defaults: The settings that suit its data, such as `task`. They apply unless the spec gives others.
 
     Raises:
         InputError: The spec cannot be read or is invalid. The message names what is wrong.
@@ -66,7 +66,8 @@ def read_spec(
     raw["data"] = {key: str(folder / Path(str(path)).expanduser()) for key, path in raw.get("data", {}).items()}
     raw = _override(raw, overrides)
     _check_sections(raw)
-    spec, sections = Spec.parse(raw, task), [raw.get("settings", {}), *raw.get("methods", {}).values()]
+    spec = Spec.parse(raw, {"task": "classification"} | (defaults or {}))
+    sections = [raw.get("settings", {}), *raw.get("methods", {}).values()]
     return NamedSpec(spec, name, folder, frozenset(key for section in sections for key in flatten(section)))
 
 

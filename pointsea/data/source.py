@@ -36,7 +36,7 @@ class Sample:
         group: Samples of one group, such as the scans of one room, stay together when splits are held out.
         columns: Text about the sample, as a label table gives it, by lower-case names such as `patient`. A spec's
             `folds` and `group` may name these.
-        scale: If the points were scaled, the length in the file's units of one unit of theirs. The input `size` needs it.
+        scale: If the points were scaled, the length in the file's units of one unit of theirs. `size` needs it.
     """
 
     name: str

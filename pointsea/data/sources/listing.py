@@ -230,7 +230,7 @@ def find_clouds(files: list[Path], folder: Path, extensions: Sequence[str]) -> d
 
 
 def list_folder(folder: Path, options: Options, how_to_get: str, rules: int, reads_tables: bool) -> Listing:
-    """Sort a folder's files by their names and its label table. Raises InputError if only some have a class or split."""
+    """Sort a folder's files by name and by its label table. Raises InputError if only some have a class or split."""
     files = [file for file in walk(folder) if file.name not in OPTION_FILES or file.parent != folder]
     outputs = find_outputs(files, folder)
     files = [file for file in files if file not in outputs]
