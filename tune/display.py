@@ -1,5 +1,7 @@
-"""Shows a sweep's progress on standard error: live bars on a terminal, and a line for each epoch in a log."""
+"""Shows a sweep's progress on standard error, as bars or as a line for each epoch, and in TensorBoard's files."""
 
+import time
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import cache
 from typing import Self
@@ -14,7 +16,10 @@ from pointsea.data.summary import summary
 from pointsea.records.sweep import Trial
 from pointsea.training.problem import chosen_inputs
 from pointsea.training.progress import Progress
+from pointsea.tune.curves import LiveCurves
 from pointsea.tune.schedule import Schedule
+
+_FOLLOW_SECONDS = 2.0  # a running job's records are read no more often than this
 
 
 def _left(seconds: float | None) -> str:
@@ -22,9 +27,17 @@ def _left(seconds: float | None) -> str:
 
 
 class Display:
-    """Shows the events that a driver passes on. As a context manager, it describes the data and starts the bars."""
+    """Shows the events that a driver passes on. As a context manager, it describes the data and starts the bars.
 
-    def __init__(self, schedule: Schedule, quiet: bool) -> None:
+    Args:
+        schedule: The sweep.
+        quiet: Whether to print nothing.
+        followers: Functions to call with a trial whenever its records have gained epochs, and when its job ends.
+    """
+
+    def __init__(self, schedule: Schedule, quiet: bool, followers: Sequence[Callable[[Trial], None]] = ()) -> None:
+        self._followers = [LiveCurves(schedule.sweep.store).update, *followers]
+        self._due: dict[str, float] = {}  # for each job with epochs that followers have not seen, when to read them
         self._schedule, self._room = schedule, 1
         self._announced: tuple[int, str] | None = None
         self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -43,9 +56,16 @@ class Display:
         self._bars.start()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error_type: object, *_: object) -> None:
         if not self._bars.disable:
             self._bars.stop()
+        for job_id in [] if error_type else list(self._due):
+            self._follow(job_id, self._schedule.read_again(job_id))
+
+    def _follow(self, job_id: str, trial: Trial) -> None:
+        self._due.pop(job_id, None)
+        for follower in self._followers:
+            follower(trial)
 
     def _describe_data(self) -> None:
         """Print each dataset's description, once for each choice of inputs among the configs."""
@@ -75,6 +95,10 @@ class Display:
         self._bars.update(self._trial_bars[trial], completed=now.fraction, note=note)
         if now.epoch_ended and self._bars.disable:
             self._console.print(f"{trial}  {note}")
+        if now.epoch_ended:
+            self._due.setdefault(trial, time.monotonic() + _FOLLOW_SECONDS)
+        if time.monotonic() >= self._due.get(trial, float("inf")):
+            self._follow(trial, self._schedule.read_again(trial))
 
     def on_exit(self, job_id: str, trial: Trial, obstacle: str | None = None) -> None:
         """Remove a job's bar, and print how it ended."""
@@ -92,6 +116,7 @@ class Display:
         else:
             outcome = f"{trial.state}: {trial.reason}"
         self._console.print(f"{job_id}  {outcome}  [{self._update_sweep()}]")
+        self._follow(job_id, trial)
 
     def _update_sweep(self) -> str:
         """Move the whole sweep's bar, and return its note of the trials done and the time left."""

@@ -5,7 +5,7 @@ import signal
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any
@@ -18,6 +18,7 @@ from ray.tune.search import Searcher
 from pointsea.errors import InputError, PointseaError
 from pointsea.training.progress import Progress
 from pointsea.tune import checks, resources
+from pointsea.tune.callbacks import Reporter
 from pointsea.tune.configs import most_at_once
 from pointsea.tune.display import Display
 from pointsea.tune.memory import check_memory_here
@@ -40,8 +41,14 @@ class _Driver(tune.Callback):
     """Passes Tune's events on to the schedule and the display."""
 
     def __init__(
-        self, schedule: Schedule, display: Display, reservation: resources.Reservation, can_grow: bool
+        self,
+        schedule: Schedule,
+        display: Display,
+        reservation: resources.Reservation,
+        can_grow: bool,
+        reporter: Reporter,
     ) -> None:
+        self.reporter = reporter
         self.schedule, self.display, self.reservation, self.can_grow = schedule, display, reservation, can_grow
         self.trials: dict[str, str] = {}  # Tune's ids to ours
         self.error: BaseException | None = None
@@ -60,6 +67,7 @@ class _Driver(tune.Callback):
         if self.error:
             raise self.error
         self.schedule.lease.check()
+        self.reporter.on_step()
         if time.monotonic() - self._polled > _CLUSTER_POLL_SECONDS:
             nodes = list(resources.live_nodes().values())
             self._slots = resources.slots(self.schedule.spec.resources, self.reservation, nodes, self.can_grow)
@@ -151,10 +159,18 @@ def _checked_reservation(schedule: Schedule, is_local: bool) -> resources.Reserv
     return reservation
 
 
-def run_on_ray(schedule: Schedule, display: Display, is_local: bool) -> None:
+def run_on_ray(schedule: Schedule, is_local: bool, callbacks: Sequence[tune.Callback], quiet: bool) -> None:
     """Run jobs on the connected Ray until none is left. Raises PointseaError if the sweep is stopped before that."""
-    reservation = _checked_reservation(schedule, is_local)
-    driver = _Driver(schedule, display, reservation, can_grow=not is_local)
+    reporter = Reporter(schedule.sweep, callbacks)
+    with reporter.experiment():
+        if schedule.remaining:
+            with Display(schedule, quiet, [reporter.update]) as display:
+                reservation = _checked_reservation(schedule, is_local)
+                _run_experiment(_Driver(schedule, display, reservation, can_grow=not is_local, reporter=reporter))
+
+
+def _run_experiment(driver: _Driver) -> None:
+    """Run the driver's jobs as one Tune experiment."""
     with (
         tempfile.TemporaryDirectory(prefix="pointsea-tune-") as scratch,
         environment_set(_TUNE_ENVIRONMENT),
@@ -170,7 +186,7 @@ def run_on_ray(schedule: Schedule, display: Display, is_local: bool) -> None:
             search_alg=_Searcher(driver),
             scheduler=_Pruner(driver),
             callbacks=[driver],
-            resources_per_trial={"cpu": reservation.cpus, "gpu": reservation.gpus},
+            resources_per_trial={"cpu": driver.reservation.cpus, "gpu": driver.reservation.gpus},
             reuse_actors=True,
             storage_path=scratch,
             trial_dirname_creator=attrgetter("trial_id"),

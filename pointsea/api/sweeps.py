@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ def sweep(
     data: DataPaths = None,
     overrides: Overrides = None,
     address: str | None = None,
+    callbacks: Sequence[Any] = (),
     quiet: bool = False,
 ) -> Status:
     """Run a sweep into a folder, or continue it there, and write its tables to `out/tables`.
@@ -48,11 +49,14 @@ def sweep(
         spec: A YAML file, the name of a built-in such as `"quickstart"`, or a dict with the keys of `Spec`.
         out: The sweep folder: a path, or an `s3://` or `gs://` URL.
         data: The datasets' folders, which override the spec's: a dict by dataset name, or one or several
-            `"[NAME=]PATH"` entries. The name may be left out if only one dataset needs a folder.
+            `"[NAME=]PATH"` entries. The name may be left out if only one dataset needs a folder. `Clouds` may stand
+            in for a folder.
         overrides: Changes to the spec by dotted name, as `--set` gives them, such as
             `{"retrain.epochs": 20, "seeds": [0, 1]}`. A setting that is given here is no longer explored.
         address: A running Ray cluster, which is `"auto"` on its head node. By default `RAY_ADDRESS` is used if it is
             set, and otherwise a local Ray is started. If this process is connected to Ray already, that is used.
+        callbacks: Instances of `ray.tune.Callback`, such as Tune's loggers for MLflow and W&B. They get each trial's
+            settings by dotted name, a result for each epoch of its retraining, and then its scores and costs.
         quiet: Whether to show no progress on standard error.
 
     Returns:
@@ -61,9 +65,9 @@ def sweep(
     Raises:
         InputError: The spec or the data is wrong, or `out` holds a different sweep.
         PointseaError: The sweep was stopped: by a signal, a full disk or a node that failed its checks, or because
-            its first trials all failed in the same way.
+            its first trials all failed in the same way or a callback raised an error.
     """
-    return _run(out, plan(spec, data, overrides, out), address, quiet, retry_failed=False)
+    return _run(out, plan(spec, data, overrides, out), address, callbacks, quiet, retry_failed=False)
 
 
 def resume(
@@ -74,6 +78,7 @@ def resume(
     data: DataPaths = None,
     overrides: Overrides = None,
     address: str | None = None,
+    callbacks: Sequence[Any] = (),
     quiet: bool = False,
 ) -> Status:
     """Continue or extend a sweep from its folder alone, and write its tables again.
@@ -84,8 +89,9 @@ def resume(
         retry_failed: Whether to run the failed trials again.
         data: The datasets' folders if they have moved, in any form that `sweep` takes. Their contents must be the same.
         overrides: Changes to how the sweep runs, such as `{"resources.cpus": 2}`. Only `data`, `samples`, `resources`,
-            `time_budget_minutes` and `checkpoint_seconds` may change.
+            `time_budget_minutes`, `checkpoint_seconds` and `keep_checkpoints` may change.
         address: A running Ray cluster, as for `sweep`.
+        callbacks: Ray Tune's callbacks, as for `sweep`. They also get the ended trials that they have not had yet.
         quiet: Whether to show no progress on standard error.
 
     Returns:
@@ -97,25 +103,31 @@ def resume(
     """
     from pointsea.tune.launch import resumed_manifest
 
-    return _run(folder, resumed_manifest(folder, data, samples, overrides or {}), address, quiet, retry_failed)
+    manifest = resumed_manifest(folder, data, samples, overrides or {})
+    return _run(folder, manifest, address, callbacks, quiet, retry_failed)
 
 
-def _run(folder: Location, manifest: Manifest, address: str | None, quiet: bool, retry_failed: bool) -> Status:
-    """Open the folder, run what remains on Ray, and write the tables. A finished sweep does not start Ray."""
+def _run(
+    folder: Location, manifest: Manifest, address: str | None, callbacks: Sequence[Any], quiet: bool, retry_failed: bool
+) -> Status:
+    """Open the folder, run what remains, and write the tables. A finished sweep starts Ray only for its callbacks."""
     from pointsea.errors import InputError, PointseaError
-    from pointsea.tune.display import Display
     from pointsea.tune.launch import open_sweep
     from pointsea.tune.ray_session import ray_session
 
+    if callbacks:  # whoever has made one has imported Ray already
+        from pointsea.tune.callbacks import check_callbacks
+
+        check_callbacks(callbacks)
     with open_sweep(folder, manifest) as schedule:
         if retry_failed:
             schedule.retry_failed()
-        if schedule.remaining:
+        if schedule.remaining or callbacks:
             try:
-                with ray_session(address) as is_local, Display(schedule, quiet) as display:
+                with ray_session(address) as is_local:
                     from pointsea.tune.driver import run_on_ray  # Ray reads its environment on import
 
-                    run_on_ray(schedule, display, is_local)
+                    run_on_ray(schedule, is_local, callbacks, quiet)
             except InputError:
                 raise
             except PointseaError as error:

@@ -124,6 +124,18 @@ class Store:
                 with suppress(OSError):  # the write's own error says more
                     partial.unlink()
 
+    def extend(self, name: str, content: bytes) -> None:
+        """Write a file that only grows. A local one is appended to, for the sake of readers that hold it open.
+
+        That is not atomic, but the next call completes it. A file that `content` does not begin with is replaced.
+        """
+        present = self.read(name) if self.is_local else None
+        if present is None or not content.startswith(present):
+            self.write(name, content)
+            return
+        with self._accessing("write", name) as path, open(path, "ab") as file:
+            file.write(content[len(present) :])
+
     def _upload(self, path: str, content: bytes) -> None:
         with self._files.open_output_stream(path, compression=None) as stream:
             stream.write(content)

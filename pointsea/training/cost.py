@@ -1,6 +1,8 @@
 """Measures what a network costs: its parameters, its multiply-adds (MACs) and its latency."""
 
 import math
+import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,11 @@ from torch import nn
 
 from pointsea.data.batch import Batch
 from pointsea.data.framing import Framing
-from pointsea.ops.clock import median_seconds
+from pointsea.ops.device import is_gpu
 
-_LATENCY_RUNS = 9
+_LATENCY_RUNS = 25
+_FEWEST_RUNS, _ENOUGH_SECONDS = 2, 0.2  # a slow network is timed less often
+_SHORTEST_RUN = 1e-3  # seconds. Passes are repeated until the clock has moved, as some systems' clocks tick slowly
 _CALIBRATION_CLOUDS = 32
 
 
@@ -26,9 +30,37 @@ def cost_cloud(framing: Framing) -> Batch:
     return framing.training_batch(framing.dataset.splits["train"][:1], np.random.default_rng(0))
 
 
+def _least_seconds(work: Callable[[], object], clock: Callable[[], float]) -> float:
+    """Return the shortest of several timings of `work`. Other jobs on the machine can only add to a timing."""
+    timings: list[float] = []
+    while len(timings) < _LATENCY_RUNS and (len(timings) < _FEWEST_RUNS or sum(timings) < _ENOUGH_SECONDS):
+        start, calls = clock(), 0
+        while (spent := clock() - start) < _SHORTEST_RUN or not calls:
+            work()
+            calls += 1
+        timings.append(spent / calls)
+    return min(timings)
+
+
+def measure_latency(network: nn.Module, cloud: Batch) -> float:
+    """Return the seconds of a forward pass on `cloud`, so that the machine's load has as little say as possible.
+
+    On a CPU that is the processor time of a single thread, which leaves out any wait for a core or for another thread.
+    """
+    device = cloud.points.device
+    if is_gpu(device):
+        return _least_seconds(lambda: (network(cloud), torch.cuda.synchronize(device)), time.perf_counter)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        return _least_seconds(lambda: network(cloud), time.thread_time)
+    finally:
+        torch.set_num_threads(threads)
+
+
 @torch.no_grad()
 def measure_cost(network: nn.Module, cloud: Batch) -> tuple[int, int, float]:
-    """Return the number of parameters, and the MACs and the median seconds of a forward pass on `cloud`."""
+    """Return the number of parameters, and the MACs and the latency of a forward pass on `cloud`."""
     macs = 0
 
     def count(module: Any, inputs: tuple[Any, ...]) -> None:
@@ -43,4 +75,4 @@ def measure_cost(network: nn.Module, cloud: Batch) -> tuple[int, int, float]:
     for hook in hooks:
         hook.remove()
     params = sum(parameter.numel() for parameter in network.parameters())
-    return params, macs, median_seconds(lambda: network(cloud), _LATENCY_RUNS, cloud.points.device)
+    return params, macs, measure_latency(network, cloud)
