@@ -1,9 +1,11 @@
-"""Reads one cloud that is a Python object: an array, a tensor, an item of a torch `Dataset`, or PyG's `Data`.
+"""Reads clouds that are Python objects: arrays, tensors, the items of a torch `Dataset`, or PyG's `Data`.
 
 Objects are known by their attributes, so neither torch nor PyG is imported.
 """
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +13,7 @@ import numpy as np
 
 from pointsea.data.files.cloud import Cloud, Column
 from pointsea.data.files.names import NORMALS, XYZ
+from pointsea.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -35,9 +38,8 @@ class Item:
         Raises:
             ValueError: The names do not fit the columns, or no point is valid.
         """
-        if channels and len(channels) != self.points.shape[1] - 3:
-            found = self.points.shape[1] - 3
-            raise ValueError(f"it has {found} columns after x, y and z, not the {len(channels)} of {', '.join(channels)}")
+        if channels and len(channels) != (found := self.points.shape[1] - 3):
+            raise ValueError(f"it has {found} columns after x, y and z, which cannot be {', '.join(channels)}")
         columns = list(zip((*XYZ, *channels), self.points.T, strict=False))
         if self.normals is not None:
             columns += zip(NORMALS, self.normals.T, strict=True)
@@ -57,8 +59,9 @@ def _table(values: Any, what: str, columns: int | None = None, rows: int | None 
     """Return a table of numbers, or raise ValueError. A single column may be given as [rows]."""
     array = as_array(values)
     table = array[:, None] if array.ndim == 1 and rows else array
-    if table.ndim != 2 or table.dtype.kind not in "fiub" or table.shape != (rows or len(table), columns or table.shape[1]):
-        wanted = f"[{rows or 'any number'}, {columns or 'columns'}]"
+    fits = table.ndim == 2 and table.shape == (rows or len(table), columns or table.shape[1])
+    if not fits or table.dtype.kind not in "fiub":
+        wanted = f"[{rows or 'points'}, {columns or 'columns'}]"
         raise ValueError(f"its {what} must be numbers of shape {wanted}, not {array.dtype} of shape {array.shape}")
     return table
 
@@ -114,3 +117,30 @@ def read_item(item: Any) -> Item:
     if points.shape[1] < 3 or (points.shape[1] > len(points) and points.shape[1] > 16):
         raise ValueError(f"its shape is {points.shape}, and must be [points, 3 or more]: does it need transposing?")
     return Item(points)
+
+
+def each_item(collection: Any) -> Iterator[Any]:
+    """Return the items of a list, an array, a torch or PyG dataset, or any other iterable, one at a time.
+
+    Raises:
+        InputError: It is one cloud, a path or no collection at all.
+    """
+    # A torch Dataset has no __iter__, and need not raise IndexError at its end.
+    is_indexed = hasattr(collection, "__getitem__") and hasattr(collection, "__len__")
+    is_one = has_attributes(collection) or isinstance(collection, str | bytes | os.PathLike)
+    if is_one or getattr(collection, "ndim", None) == 2 or not (is_indexed or isinstance(collection, Iterable)):
+        shape = f" of shape {tuple(collection.shape)}" if hasattr(collection, "shape") else ""
+        wanted = "a list of clouds, an array of [clouds, points, 3 or more], or a dataset"
+        raise InputError(f"expected {wanted}, not {type(collection).__name__}{shape}")
+    if isinstance(collection, Iterable):
+        return iter(collection)
+    return (collection[index] for index in range(len(collection)))
+
+
+@contextmanager
+def naming_faults(name: str) -> Iterator[None]:
+    """Turn a ValueError in the block into an InputError that names the cloud."""
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(f"cloud {name}: {error}") from None
