@@ -38,6 +38,7 @@ __all__ = [
     "read_cloud",
     "report",
     "resume",
+    "retrain",
     "search",
     "status",
     "sweep",

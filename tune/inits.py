@@ -12,13 +12,13 @@ from pointsea.data.dataset import Dataset
 from pointsea.errors import InputError
 from pointsea.models.ensemble import Ensemble
 from pointsea.models.model_file import find_model, parse_model
-from pointsea.models.prediction import TrainedModel
+from pointsea.models.prediction import TrainedModel, input_names
 from pointsea.records.schema import label
 from pointsea.settings import RetrainRecipe, Settings
 from pointsea.training.machine import borrowed_process
 from pointsea.training.model import Model
 from pointsea.training.problem import Problem
-from pointsea.tune.origins import input_names, locate_init
+from pointsea.tune.origins import locate_init
 
 _log = logging.getLogger(__name__)
 
@@ -92,5 +92,7 @@ def read_inits(
             raise InputError(f"cannot fine-tune {name}: {error}") from None
         for warning in dict.fromkeys(warnings):
             _log.warning("Fine-tuning %s: %s", name, warning)
-    copies = {name: f"inits/{hashlib.sha256(file.content).hexdigest()[:16]}.safetensors" for name, file in files.items()}
+    copies = {
+        name: f"inits/{hashlib.sha256(file.content).hexdigest()[:16]}.safetensors" for name, file in files.items()
+    }
     return copies, {copies[name]: file.content for name, file in files.items()}

@@ -1,9 +1,12 @@
 """Fits one training, with its search and its folds, to a number of minutes, from the times of a few real steps."""
 
+import logging
+import math
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from itertools import count
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -11,16 +14,19 @@ import torch
 
 from pointsea import registry
 from pointsea.data.dataset import Dataset
-from pointsea.errors import InputError
+from pointsea.errors import InputError, PointseaError
+from pointsea.models.model_file import ModelFile, parse_model
 from pointsea.ops.clock import median_seconds
 from pointsea.records.schema import CORRUPTIONS, Manifest, Stage
-from pointsea.settings import Flat, Settings
+from pointsea.records.store import Location, Store
+from pointsea.records.sweep import MANIFEST
+from pointsea.settings import Flat, Settings, flatten
 from pointsea.training import machine, tensor_file
 from pointsea.training.learner import Learner
 from pointsea.training.problem import Problem
 from pointsea.training.retrain import Retraining
 from pointsea.training.scoring import Scorer
-from pointsea.trial.runner import load_same_data
+from pointsea.trial.runner import explain, load_same_data
 from pointsea.tune.configs import make_config
 from pointsea.tune.estimate import trial_times
 from pointsea.tune.spec import Spec
@@ -31,15 +37,17 @@ _TIMING_SHARE = 1 / 100  # of the time goes to timing each stage's steps
 _TIMED_STEPS = 3, 200  # the fewest and the most
 _WRITE_SECONDS = 0.01  # to write a checkpoint and a record
 _TABLES_SECONDS = 1.0
-_MOST_EPOCHS = 10_000  # the record of all epochs is written after each, so more would take longer than they train
+_MOST_EPOCHS = 2000  # the record of all epochs is written after each, so later epochs would take ever longer
+
+_log = logging.getLogger(__name__)
 
 
 def _seconds_a_cloud(learner: Learner, timing_seconds: float) -> float:
     """Return what each training cloud adds to an epoch, with the epoch's validation and checkpoint spread over them."""
-    device, steps = learner.problem.device, count(learner.recipe.epochs * learner.steps_per_epoch - 1)
+    device, steps = learner.problem.device, cycle(reversed(range(learner.steps_per_epoch)))
 
-    def step() -> None:  # past any warm-up, whose steps may be cheaper
-        learner.step(*divmod(next(steps), learner.steps_per_epoch))
+    def step() -> None:  # of the last epoch, which is past any warm-up, whose steps may be cheaper
+        learner.step(learner.recipe.epochs - 1, next(steps))
 
     def end_epoch() -> None:
         learner.validate()
@@ -75,12 +83,16 @@ class _Timer:
         space, problem = registry.load("space", settings.method), self._problem(settings, first)
         # The genotype that a search will find is not known yet, so one that it could find stands in for it.
         genotype = manifest.genotypes.get(settings.genotype or "") or space.random_genotype(settings, problem)
-        retraining = Retraining(settings, genotype, problem, "")
+        copy = manifest.inits.get(settings.retrain.init or "")
+        init = parse_model(ModelFile(manifest.init_files[copy], copy, None)) if copy else None
+        retraining = Retraining(settings, genotype, problem, "", init)
         self.rates: dict[Stage, dict[int, float]] = {"retrain": {0: _seconds_a_cloud(retraining, timing_seconds)}}
         self.closing_seconds = _scoring_seconds(retraining) * manifest.trial_count + _TABLES_SECONDS
         if settings.genotype is None:
             problem, rounds = self._problem(settings, settings.search.dataset or first), space.rounds(settings)
-            work = space.piece(settings, problem, rounds[0].name, 0, {}) if rounds else space.search(settings, problem, {})
+            work = (
+                space.piece(settings, problem, rounds[0].name, 0, {}) if rounds else space.search(settings, problem, {})
+            )
             self.rates["search"] = {0: _seconds_a_cloud(work, timing_seconds) if isinstance(work, Learner) else 0.0}
 
     def _problem(self, settings: Settings, name: str) -> Problem:
@@ -110,24 +122,13 @@ def _shortened_search(timer: _Timer, seconds: float) -> Flat:
     return changes
 
 
-def fit_to_minutes(manifest: Manifest, minutes: float, started: float, device: str, threads: int | None) -> Flat:
-    """Return the settings with which a sweep of one config takes about this long in this process.
-
-    Args:
-        manifest: The sweep, with the lengths of its preset.
-        minutes: The time for the search, the retraining and the scoring of all its trials.
-        started: When the time began to run, by `time.monotonic`.
-        device: The name of the device that will train.
-        threads: The number of CPU threads that it will have, or None for PyTorch's.
-
-    Returns:
-        `retrain.epochs`, and any of the space's `search_lengths` that had to be lowered.
-
-    Raises:
-        InputError: Not even one epoch fits.
-    """
+def _fitted_settings(manifest: Manifest, minutes: float, started: float, device: str, threads: int | None) -> Flat:
+    """Return `retrain.epochs`, and any of the space's `search_lengths` that must be lowered, to fit the time."""
     with machine.borrowed_process(threads):
-        timer = _Timer(manifest, machine.pick_device(device), 60 * minutes * _TIMING_SHARE)
+        try:
+            timer = _Timer(manifest, machine.pick_device(device), 60 * minutes * _TIMING_SHARE)
+        except (ArithmeticError, MemoryError, RuntimeError) as error:  # such as diverging, or running out of memory
+            raise PointseaError(f"cannot time a step: {explain(error)}") from error
         changes = _shortened_search(timer, 60 * minutes * _SEARCH_SHARE)
         one, two = (sum(timer.seconds(changes | {"retrain.epochs": epochs})) for epochs in (1, 2))
     shortest = one + timer.closing_seconds
@@ -138,4 +139,41 @@ def fit_to_minutes(manifest: Manifest, minutes: float, started: float, device: s
             f"{minutes:g} minutes are too few: here even one epoch needs about "
             f"{shortest / 60 / (1 - _START_SHARE):.2g} in all. Give more, or {advice}"
         )
-    return changes | {"retrain.epochs": min(1 + int(spare / (two - one)), _MOST_EPOCHS)}
+    if (epochs := 1 + int(spare / (two - one))) > _MOST_EPOCHS:
+        _log.warning("Training for %d epochs, the most that are planned, will take less than that time.", _MOST_EPOCHS)
+    return changes | {"retrain.epochs": min(epochs, _MOST_EPOCHS)}
+
+
+def check_minutes(minutes: object, overrides: object) -> None:
+    """Raise InputError unless `minutes` is a time that a run with these overrides can be fitted to."""
+    if isinstance(minutes, bool) or not isinstance(minutes, int | float) or not 0 < minutes < math.inf:
+        raise InputError(f"minutes must be a number above 0, not {minutes!r}")
+    if isinstance(overrides, Mapping) and any(key.endswith("retrain.epochs") for key in flatten(overrides)):
+        raise InputError("--minutes chooses retrain.epochs: give one of the two")
+
+
+def fit_to_minutes(
+    manifest: Manifest, out: Location, minutes: float, started: float, device: str, threads: int | None
+) -> Manifest:
+    """Return the manifest with the lengths that make its one config take about this long in this process.
+
+    Args:
+        manifest: The run, with the lengths of its preset.
+        out: Its folder. If the run has begun there, it keeps the lengths that were chosen then.
+        minutes: The time for the search, the retraining and the scoring of all its trials.
+        started: When the time began to run, by `time.monotonic`.
+        device: The name of the device that will train.
+        threads: The number of CPU threads that it will have, or None for PyTorch's.
+
+    Raises:
+        InputError: Not even one epoch fits, or the folder's run was not planned for this time.
+    """
+    if (stored := Store.for_output(out).load(MANIFEST, Manifest)) is None:
+        fitted = _fitted_settings(manifest, minutes, started, device, threads)
+    elif stored.minutes == minutes:
+        fitted = stored.fitted
+    else:
+        planned = f"for {stored.minutes:g} minutes" if stored.minutes else "without --minutes"
+        raise InputError(f"{out} holds a run that was planned {planned}, not for {minutes:g}. Use a new --out")
+    spec = manifest.spec | {"settings": manifest.spec["settings"] | fitted}
+    return manifest.model_copy(update={"spec": spec, "minutes": minutes, "fitted": fitted})

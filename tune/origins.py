@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -20,8 +20,18 @@ from pointsea.tune.space import flatten_space
 from pointsea.tune.spec import method_of_genotype
 from pointsea.yaml_file import MAX_SPEC_BYTES
 
-if TYPE_CHECKING:
-    from pointsea.data.about import About
+
+def genotype_setting(genotype: object) -> str:
+    """Return the value of the setting `genotype` for a name, a path, a dict or a loaded model."""
+    from pointsea.models.ensemble import Ensemble  # which imports torch
+    from pointsea.models.prediction import TrainedModel
+
+    if isinstance(genotype, TrainedModel):
+        members = genotype.members if isinstance(genotype, Ensemble) else [genotype]
+        genotype = common_genotype([member.genotype for member in members], "this ensemble")
+    if not isinstance(text := as_text(genotype), str):
+        raise InputError(f"genotype is a name, a path, a dict or a loaded model, not {type(genotype).__name__}")
+    return text
 
 
 def locate(name: str, spec_folder: Path) -> str | None:
@@ -137,14 +147,10 @@ def locate_init(name: str, spec_folder: Path) -> str:
     return location
 
 
-def input_names(about: "About") -> list[str]:
-    """Return what a network gets beside x, y and z, as the setting `channels` names it."""
-    return [*(about.inputs or ()), *about.measures]
-
-
 def _from_model(name: str, spec_folder: Path) -> Flat:
     """Return the settings that a fine-tuning takes over from its model: the architecture, its sizes and its inputs."""
     from pointsea.models.model_file import load_model  # which imports torch
+    from pointsea.models.prediction import input_names
 
     model = load_model(locate_init(name, spec_folder))
     recipe, flat = model.settings.retrain, model.settings.flat()
@@ -159,7 +165,9 @@ def _first_init(raw: Mapping[str, Any]) -> str | None:
     explored, ablate = flatten_space(raw.get("space", {})).get("retrain.init"), raw.get("ablate", {})
     explored = explored.get("choices") if isinstance(explored, Mapping) else explored
     rows = [row for factor in ablate.values() if isinstance(factor, Mapping) for row in factor.values()]
-    values = [flatten(each).get("retrain.init") for each in (raw.get("settings", {}), *rows) if isinstance(each, Mapping)]
+    values = [
+        flatten(each).get("retrain.init") for each in (raw.get("settings", {}), *rows) if isinstance(each, Mapping)
+    ]
     for choices in (explored, ablate.get("retrain.init")):
         values += choices if isinstance(choices, list | tuple) else [choices]
     return next((value for value in map(as_text, values) if isinstance(value, str)), None)

@@ -2,7 +2,7 @@
 
 from pointsea.api.files import embed, inspect, onnx, predict
 from pointsea.api.results import export, report, status, tables
-from pointsea.api.single import bench, evaluate, search, train
+from pointsea.api.single import bench, evaluate, retrain, search, train
 from pointsea.api.sweeps import doctor, dry_run, resume, sweep
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "predict",
     "report",
     "resume",
+    "retrain",
     "search",
     "status",
     "sweep",

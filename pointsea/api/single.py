@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import os
+import sys
+import time
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 from pointsea.api.sweeps import Overrides, finish, plan
@@ -12,6 +15,7 @@ if TYPE_CHECKING:
     from pointsea.data.source import Split
     from pointsea.diagnostics.step_timing import BenchJob, Timing
     from pointsea.models.prediction import TrainedModel
+    from pointsea.records.schema import Manifest
     from pointsea.records.store import Location
     from pointsea.tune.datasets import DataPaths
 
@@ -59,7 +63,8 @@ def train(
     dataset: str,
     out: Location,
     *,
-    genotype: Location | None = None,
+    genotype: Location | Mapping[str, Any] | TrainedModel | None = None,
+    minutes: float | None = None,
     data: DataPaths = None,
     preset: str = "cpu",
     overrides: Overrides = None,
@@ -68,13 +73,17 @@ def train(
     threads: int | None = None,
     quiet: bool = False,
 ) -> Status:
-    """Train one architecture from scratch, and score it. If the training is interrupted, the same call continues it.
+    """Train one architecture, and score it. If the training is interrupted, the same call continues it.
+
+    It starts from scratch, or with the override `retrain.init` from a trained model's weights.
 
     Args:
         dataset: The name of a built-in dataset, or any name for your own folder of files.
         out: The folder for the records, the checkpoints, the tables and `model.safetensors`.
-        genotype: The architecture: a `genotype.json`, a name such as `dgcnn`, or `random`. By default, a search runs
-            first to find one.
+        genotype: The architecture: a name such as `dgcnn`, `random`, a dict as `search` returns it, a loaded model, or
+            the path of a `genotype.json`, a model, a trial or a sweep. By default, a search runs first to find one.
+        minutes: The time to fit the whole run to, by choosing `retrain.epochs` and shortening any search. The choice
+            is made from a few timed steps, and is recorded, so that the same call repeats it after an interruption.
         data: The dataset's folder. A generated dataset, such as `shapes`, needs none.
         preset: The named settings to start from, such as `tiny`, `cpu`, `fast` or `paper`.
         overrides: Settings that replace the preset's, such as `{"retrain.epochs": 5}`.
@@ -87,17 +96,94 @@ def train(
         The run's status. Its `best_model` is the model's file, and its `trials` is a table with the scores.
 
     Raises:
-        InputError: A setting, the genotype or the data is wrong, or `out` holds another run.
+        InputError: A setting, the genotype or the data is wrong, `out` holds another run, or the minutes are too few.
         PointseaError: The training failed, for example by diverging or by running out of memory.
     """
-    from pointsea.errors import InputError
-    from pointsea.tune.in_process import run_alone
 
-    if not isinstance(genotype, str | os.PathLike | None):
-        raise InputError(f"genotype is a name or a file, not {type(genotype).__name__}: give a search's genotype.json")
-    settings = {} if genotype is None else {"genotype": str(genotype)}
-    spec = {"preset": preset, "datasets": [dataset], "seeds": [seed], "settings": settings}
-    manifest = plan(spec, data, overrides, out)
+    def planned() -> Manifest:
+        from pointsea.tune.origins import genotype_setting
+
+        settings = {} if genotype is None else {"genotype": genotype_setting(genotype)}
+        spec = {"preset": preset, "datasets": [dataset], "seeds": [seed], "settings": settings}
+        return plan(spec, data, overrides, out)
+
+    return _train(planned, out, minutes, overrides, device, threads, quiet)
+
+
+def retrain(
+    sweep: Location,
+    out: Location,
+    *,
+    config: int | None = None,
+    minutes: float | None = None,
+    overrides: Overrides = None,
+    dataset: str | None = None,
+    data: DataPaths = None,
+    seed: int | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+    quiet: bool = False,
+) -> Status:
+    """Train one of a sweep's configs again from the start, for longer. If interrupted, the same call continues it.
+
+    It keeps the config's settings, its data with the same splits, and the architecture that it found. With `folds`,
+    each fold keeps its own architecture. It trains for four times the config's epochs, unless `minutes` or the override
+    `retrain.epochs` says otherwise.
+
+    Args:
+        sweep: The folder of a sweep, or of `train` or `search`. It is only read.
+        out: The folder for the records, the checkpoints, the tables and `model.safetensors`.
+        config: The config's number, as the tables show it. By default it is the best on validation.
+        minutes: The time to fit the run to, as for `train`.
+        overrides: Settings that replace the config's, such as `{"retrain.epochs": 200}`.
+        dataset: One of the sweep's datasets. By default it is the first.
+        data: The dataset's folder, if it has moved. Its contents must be the same.
+        seed: The seed of every random draw, by default the sweep's first. If the sweep ran with this seed, the
+            architecture is the one found with it, and otherwise that of the first seed.
+        device: `cpu`, `cuda`, `cuda:N`, or `auto` for a GPU if there is one.
+        threads: The number of CPU threads.
+        quiet: Whether to hide the progress.
+
+    Returns:
+        The run's status, as from `train`.
+
+    Raises:
+        InputError: The sweep has no such config or no architecture for it yet, its data has changed, an override is
+            wrong or would change the architecture or the splits, or `out` holds another run.
+        PointseaError: The training failed, for example by diverging or by running out of memory.
+    """
+
+    def planned() -> Manifest:
+        from pointsea.records.sweep import Sweep
+        from pointsea.tune.longer import longer_manifest
+
+        return longer_manifest(Sweep(sweep), config, dataset, seed, data, overrides)
+
+    return _train(planned, out, minutes, overrides, device, threads, quiet)
+
+
+def _train(
+    planned: Callable[[], Manifest],
+    out: Location,
+    minutes: float | None,
+    overrides: Overrides,
+    device: str,
+    threads: int | None,
+    quiet: bool,
+) -> Status:
+    """Plan a run, fit it to any `minutes`, which the planning counts against, and run it in this process."""
+    started = time.monotonic()
+    from pointsea.records.schema import describe_changes
+    from pointsea.tune.in_process import run_alone
+    from pointsea.tune.minutes import check_minutes, fit_to_minutes
+
+    if minutes is not None:
+        check_minutes(minutes, overrides)
+    manifest = planned()
+    if minutes is not None:
+        manifest = fit_to_minutes(manifest, out, minutes, started, device, threads)
+        if not quiet:
+            print(f"Planned for {minutes:g} minutes: {describe_changes(manifest.fitted)}", file=sys.stderr)
     with run_alone(out, manifest, device, threads, quiet, search_only=False) as schedule:
         return finish(schedule)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from pointsea import __version__, api
 from pointsea.cli import files, show
@@ -163,8 +163,12 @@ def train(
     out: opt.Out,
     dataset: opt.Dataset = "shapes",
     genotype: Annotated[
-        str | None, Option(help="Skip the search and train this: a file, a name such as dgcnn, or random.")
+        str | None,
+        Option(
+            help="Skip the search and train this: a name such as dgcnn, random, a file, a model, a trial or a sweep."
+        ),
     ] = None,
+    minutes: opt.Minutes = None,
     data: opt.Data = None,
     preset: opt.Preset = "cpu",
     assignments: opt.Set = None,
@@ -173,9 +177,34 @@ def train(
     threads: opt.Threads = None,
     quiet: opt.Quiet = False,
 ) -> None:
-    """Train one network from scratch, without Ray."""
+    """Train one network, without Ray.
+
+    It starts from scratch, or with --set retrain.init=MODEL from a trained model's weights.
+    """
     options = _options(assignments, data=data, preset=preset, seed=seed, device=device, threads=threads, quiet=quiet)
-    show.ending(api.train(dataset, out, genotype=genotype, **options))
+    show.ending(api.train(dataset, out, genotype=genotype, minutes=minutes, **options))
+
+
+@app.command()
+def retrain(
+    folder: Annotated[str, Argument(metavar="SWEEP", help="The folder of a sweep.")],
+    out: opt.Out,
+    config: Annotated[int | None, Option(metavar="N", help="Retrain this config instead of the best.")] = None,
+    minutes: opt.Minutes = None,
+    assignments: opt.Set = None,
+    dataset: Annotated[str | None, Option(help="Use this of the sweep's datasets instead of the first.")] = None,
+    data: opt.Data = None,
+    seed: Annotated[int | None, Option(help="Use this seed instead of the sweep's first.")] = None,
+    device: opt.Device = "auto",
+    threads: opt.Threads = None,
+    quiet: opt.Quiet = False,
+) -> None:
+    """Train a sweep's best config again, for longer, without Ray.
+
+    It gets four times its epochs, unless --minutes or --set retrain.epochs says otherwise.
+    """
+    options = _options(assignments, dataset=dataset, data=data, seed=seed, device=device, threads=threads, quiet=quiet)
+    show.ending(api.retrain(folder, out, config=config, minutes=minutes, **options))
 
 
 @app.command()

@@ -25,6 +25,9 @@ Preset = Annotated[str, Option(help="Start every setting from this preset: tiny,
 Seed = Annotated[int, Option(help="Seed every random draw with this number.")]
 Device = Annotated[str, Option(help="Run on this device: cpu, cuda, cuda:N, or auto for a GPU if there is one.")]
 Threads = Annotated[int | None, Option(help="Use this many CPU threads. By default PyTorch chooses.")]
+Minutes = Annotated[
+    float | None, Option(metavar="N", help="Choose the epochs, and shorten any search, to take about this long.")
+]
 Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 

@@ -11,10 +11,15 @@ from torch import Tensor, nn
 
 from pointsea.data.about import About
 from pointsea.data.batch import Batch
-from pointsea.models.prediction import TrainedModel
+from pointsea.models.prediction import TrainedModel, input_names
 from pointsea.tasks.task import Task
 from pointsea.training.machine import borrowed_process
 from pointsea.training.network import TaskNetwork
+
+
+def _standards(about: About) -> list[tuple[float, float]]:
+    """Return the mean and the deviation that each input after x, y and z is standardised with."""
+    return [*(about.spreads.get(name, (0, 1)) for name in about.inputs or ()), *about.measures.values()]
 
 
 class _Member(nn.Module):
@@ -25,11 +30,10 @@ class _Member(nn.Module):
 
     def __init__(self, model: TrainedModel, given: About) -> None:
         super().__init__()
-        self.model, self.differs = model, model.about.spreads != given.spreads
+        self.model, self.differs = model, _standards(model.about) != _standards(given)
         scale, shift = torch.ones(model.task.channels), torch.zeros(model.task.channels)
-        for column, name in enumerate(given.inputs or (), start=3):
-            given_mean, given_deviation = given.spreads.get(name, (0, 1))
-            mean, deviation = model.about.spreads.get(name, (0, 1))
+        pairs = zip(_standards(given), _standards(model.about), strict=True)
+        for column, ((given_mean, given_deviation), (mean, deviation)) in enumerate(pairs, start=3):
             scale[column], shift[column] = given_deviation / deviation, (given_mean - mean) / deviation
         self.register_buffer("scale", scale, persistent=False)
         self.register_buffer("shift", shift, persistent=False)
@@ -70,7 +74,7 @@ class Ensemble(TrainedModel):
 
     def __init__(self, members: Sequence[TrainedModel]) -> None:
         first = members[0]
-        kinds = [(each.settings.task, each.about.classes, each.classes, each.about.inputs) for each in members]
+        kinds = [(each.settings.task, each.about.classes, each.classes, input_names(each.about)) for each in members]
         if any(kind != kinds[0] for kind in kinds):
             raise ValueError("the members of its ensemble differ in their task, their classes or their inputs")
         # A fold's training samples may lack one of a class's parts.

@@ -78,7 +78,9 @@ def _among(dataset: Dataset, keys: Set[int]) -> Mask:
     return np.array([key in keys for key in dataset.shape_keys], bool)
 
 
-def _choose_samples(model: TrainedModel, split: str | None, name: str, dataset: Dataset, seen: Mask | None) -> tuple[str, Ids]:
+def _choose_samples(
+    model: TrainedModel, split: str | None, name: str, dataset: Dataset, seen: Mask | None
+) -> tuple[str, Ids]:
     """Return the name of the split to score, and its samples.
 
     By default that is the held-out split, if this is the training data or has splits of its own. Otherwise it is all

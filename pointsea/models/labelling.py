@@ -71,7 +71,9 @@ def _inputs_below(folder: Path, stated: Options, extensions: Sequence[str]) -> l
     return [Input(file, file.relative_to(folder), stated) for file in clouds]
 
 
-def find_inputs(paths: Paths, stated: Options, extensions: Sequence[str], file_list: Location | None = None) -> list[Input]:
+def find_inputs(
+    paths: Paths, stated: Options, extensions: Sequence[str], file_list: Location | None = None
+) -> list[Input]:
     """Return the files among `paths` and in `file_list`, and every cloud below a folder except earlier output."""
     inputs = []
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:

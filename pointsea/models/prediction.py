@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointsea.data.about import Axis
+from pointsea.data.about import About, Axis
 from pointsea.data.files.cloud import Cloud, ColourDepth
 from pointsea.data.options import stated_options
 from pointsea.errors import InputError
@@ -16,6 +16,11 @@ from pointsea.models.predictor import CloudSource, Predictor, with_dropped_rows
 from pointsea.records.schema import DataRecord
 from pointsea.records.store import Location
 from pointsea.training.model import Model
+
+
+def input_names(about: About) -> list[str]:
+    """Return what a network gets beside x, y and z, as the setting `channels` names it."""
+    return [*(about.inputs or ()), *about.measures]
 
 
 def as_many(clouds: Any) -> Iterable[CloudSource] | None:

@@ -163,7 +163,11 @@ class Predictor:
         prepare = to_points if self.model.task.framing.per_point else to_shape
         with reading(name):
             points = prepare(cloud, self.about, self.channels, up)
-        return Prepared(cloud, Sample("", None, points, category, scale=scale_of(cloud, points) if self.about.measures else None), up)
+        return Prepared(
+            cloud,
+            Sample("", None, points, category, scale=scale_of(cloud, points) if self.about.measures else None),
+            up,
+        )
 
     def _framing(self, group: Sequence[Prepared]) -> Framing:
         """Return the model's framing, on a dataset that holds these clouds."""
