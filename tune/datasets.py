@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pointsea import registry
+from pointsea.data.clouds import Clouds
 from pointsea.data.dataset import Dataset
 from pointsea.data.folds import CrossValidation, split_by_group
 from pointsea.data.sources.cache import load_dataset
+from pointsea.data.sources.stored_clouds import is_clouds
 from pointsea.data.summary import summary
 from pointsea.errors import InputError, unknown
 from pointsea.records.schema import DataRecord, Manifest
@@ -15,7 +17,7 @@ from pointsea.training.problem import chosen_inputs
 from pointsea.tune.spec import Spec
 
 # Folders by dataset name, or one or several entries of the form [NAME=]PATH, as the command line gives them.
-DataPaths = Mapping[str, str | os.PathLike[str]] | Sequence[str] | str | os.PathLike[str] | None
+DataPaths = Mapping[str, str | os.PathLike[str] | Clouds] | Sequence[str] | str | os.PathLike[str] | Clouds | None
 # Datasets and folds with their records, by their keys in `Manifest.data`.
 Opened = dict[str, tuple[Dataset, DataRecord]]
 
@@ -29,8 +31,10 @@ def _family(name: str) -> str | None:
 
 
 def _path_text(path: object) -> str:
+    if isinstance(path, Clouds):
+        return path.location
     if not isinstance(path, str | os.PathLike):
-        raise InputError(f"data names a folder of files, and cannot be {type(path).__name__}: save clouds as .npy")
+        raise InputError(f"data is a folder of files, not {type(path).__name__}: put arrays in pointsea.Clouds")
     return os.fspath(path)
 
 
@@ -71,7 +75,7 @@ def assign_data(data: DataPaths, names: Sequence[str]) -> dict[str, str]:
 def _record(dataset: Dataset, path: str | None, **splitting: Any) -> DataRecord:
     """Return the record of a dataset that a sweep's manifest keeps. `splitting` has the fields on folds and groups."""
     return DataRecord(
-        path=None if path is None else os.path.abspath(os.path.expanduser(path)),
+        path=path if path is None or is_clouds(path) else os.path.abspath(os.path.expanduser(path)),
         fingerprint=dataset.fingerprint,
         synthetic=dataset.synthetic,
         held_out="test" if len(dataset.splits["test"]) else "val",

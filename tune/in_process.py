@@ -1,4 +1,4 @@
-"""Runs a sweep of one trial in this process. Its folder is a sweep folder like any other."""
+"""Runs one trial, or one for each fold, in this process. Its folder is a sweep folder like any other."""
 
 import json
 from collections.abc import Iterator
@@ -9,10 +9,11 @@ import torch
 
 from pointsea import registry
 from pointsea.errors import InputError, PointseaError
-from pointsea.records.damage import DamagedFileError, is_intact
+from pointsea.models.model_file import config_model_bytes
+from pointsea.records.damage import DamagedFileError
 from pointsea.records.schema import Manifest
 from pointsea.records.store import Location, Store
-from pointsea.records.sweep import GENOTYPE, MODEL, Sweep, Trial, lost_model
+from pointsea.records.sweep import GENOTYPE, MODEL, Sweep, lost_model
 from pointsea.training import machine, tensor_file
 from pointsea.trial.runner import TrialRunner, genotype_json
 from pointsea.tune.display import Display
@@ -22,11 +23,16 @@ from pointsea.tune.schedule import Schedule
 from pointsea.tune.spec import Spec
 
 
-def _refuse_sweep_keys(manifest: Manifest) -> None:
+def _refuse_sweep_keys(manifest: Manifest, search_only: bool) -> None:
     """Raise InputError if the spec asks for anything that only a sweep on Ray can do."""
     spec = Spec.model_validate(manifest.spec)
-    if manifest.trial_count > 1:
-        raise InputError("this runs one trial: use `pointsea sweep` for more")
+    if manifest.samples * len(spec.datasets) * len(spec.seeds) > 1:
+        raise InputError("this runs one trial, or one for each fold: use `pointsea sweep` for more")
+    if spec.folds and search_only:
+        raise InputError(
+            "search finds one genotype, but each of the folds needs its own, found without its test samples: "
+            "use `pointsea train` without --genotype, which searches and trains for every fold"
+        )
     if spec.time_budget_minutes:
         raise InputError(
             "time_budget_minutes keeps a sweep from beginning more configs, and cannot shorten one trial: "
@@ -69,28 +75,49 @@ def _same_weights(first: bytes, second: bytes) -> bool:
     return False
 
 
-def _copy_to_top(sweep: Sweep, trial: Trial, search_only: bool) -> None:
-    """Copy the trial's genotype and model to the top of the folder, without replacing a file that is there."""
-    store = sweep.store
-    if trial.genotype and store.read(GENOTYPE) is None:
-        store.write(GENOTYPE, genotype_json(trial.genotype))
+def _copy_to_top(sweep: Sweep, search_only: bool) -> None:
+    """Put the run's genotype and model at the top of the folder, without replacing a file that is there.
+
+    The model of several folds is their ensemble. They have a genotype only if all have the same.
+    """
+    store, (first, *others) = sweep.store, sweep.trials()
+    if first.genotype and all(other.genotype == first.genotype for other in others) and store.read(GENOTYPE) is None:
+        store.write(GENOTYPE, genotype_json(first.genotype))
     if search_only:
         return
-    present, trained = store.read(MODEL), store.read(f"{trial.folder}/{MODEL}")
-    if trained is None or not is_intact(trained):
+    for trial in (trial for trial in (first, *others) if sweep.intact_model(trial) is None):
         raise PointseaError(f"{lost_model(trial)}, but that is gone too. Train again with a new --out")
+    present, trained = store.read(MODEL), config_model_bytes(sweep, first.config)
     if present is None:
         store.write(MODEL, trained)
     elif not _same_weights(present, trained):
-        raise InputError(f"{_not_ours(store, MODEL)}. This run's model is {store.where(f'{trial.folder}/{MODEL}')}")
+        own = f"This run's model is {store.where(f'{first.folder}/{MODEL}')}"
+        raise InputError(f"{_not_ours(store, MODEL)}. {'The same command then writes the ensemble' if others else own}")
+
+
+def _run_jobs(schedule: Schedule, display: Display, device: torch.device, search_only: bool) -> None:
+    """Run the jobs one after another. Raises PointseaError at the first trial that fails."""
+    threads = torch.get_num_threads()  # a resumed trial switches to those that it began with
+    while job := schedule.next_job(slots=1):
+        for progress in TrialRunner(job, device, threads).run(search_only):
+            schedule.lease.check()
+            display.on_progress(job.id, progress)
+        trial = schedule.on_exit(job.id)
+        if trial.state == "failed":
+            traceback = schedule.sweep.store.where(f"{trial.folder}/traceback.txt")
+            raise PointseaError(f"{trial.reason} (see {traceback})")
+        if job.piece or schedule.total > 1:
+            display.on_exit(job.id, trial)
+        elif search_only:  # its trial stays pending
+            break
 
 
 @contextmanager
 def run_alone(
     out: Location, manifest: Manifest, device: str, threads: int | None, quiet: bool, search_only: bool
 ) -> Iterator[Schedule]:
-    """Run the trial, then copy its genotype, and its model unless `search_only`, to the top of the folder."""
-    _refuse_sweep_keys(manifest)
+    """Run the trials, then put their genotype, and their model unless `search_only`, at the top of the folder."""
+    _refuse_sweep_keys(manifest, search_only)
     _refuse_others_files(Store.for_output(out), manifest, search_only)
     chosen = machine.pick_device(device)
     with machine.borrowed_process(threads), open_sweep(out, manifest.model_copy(update={"name": "single"})) as schedule:
@@ -98,16 +125,6 @@ def run_alone(
             check_memory_here(schedule.sweep, chosen)
         schedule.retry_failed()
         with Display(schedule, quiet) as display:
-            while job := schedule.next_job(slots=1):
-                for progress in TrialRunner(job, chosen, torch.get_num_threads()).run(search_only):
-                    schedule.lease.check()
-                    display.on_progress(job.id, progress)
-                trial = schedule.on_exit(job.id)
-                if not job.piece:
-                    break
-                display.on_exit(job.id, trial)
-        trial, store = next(schedule.sweep.trials()), schedule.sweep.store
-        if trial.state == "failed":
-            raise PointseaError(f"{trial.reason} (see {store.where(f'{trial.folder}/traceback.txt')})")
-        _copy_to_top(schedule.sweep, trial, search_only)
+            _run_jobs(schedule, display, chosen, search_only)
+        _copy_to_top(schedule.sweep, search_only)
         yield schedule

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from pointsea import registry
+from pointsea.data.sources.stored_clouds import fetch_clouds, store_clouds
 from pointsea.errors import InputError, StorageError
 from pointsea.records import lease
 from pointsea.records.schema import Manifest, describe_changes, label
@@ -27,6 +28,7 @@ _log = logging.getLogger(__name__)
 def resumed_manifest(folder: Location, data: DataPaths, samples: int | None, overrides: Mapping[str, Any]) -> Manifest:
     """Return the folder's manifest with this launch's changes. `open_sweep` then refuses data that has changed."""
     manifest = read_manifest(Store(folder))
+    fetch_clouds(Store(folder), manifest.data)
     for key in overrides:
         if key.partition(".")[0] not in OPERATIONAL:
             allowed = ", ".join(sorted(OPERATIONAL))
@@ -128,7 +130,9 @@ def open_sweep(folder: Location, manifest: Manifest) -> Iterator[Schedule]:
         _check_usable(store)
     with lease.Lease(store) as held:
         stored = store.load(MANIFEST, Manifest)
-        store.save(MANIFEST, _merge(stored, manifest, store.location) if stored else manifest)
+        merged = _merge(stored, manifest, store.location) if stored else manifest
+        store_clouds(store, merged.data)
+        store.save(MANIFEST, merged)
         for name, content in manifest.init_files.items():
             if store.read(name) != content:
                 store.write(name, content)

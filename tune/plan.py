@@ -1,19 +1,14 @@
 """Turns a spec into a manifest: the checked description of a sweep that its folder keeps as `sweep.json`."""
 
-import json
 import logging
-import os
 import uuid
 from collections.abc import Mapping
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
-
-from pydantic import ValidationError
 
 from pointsea import registry
 from pointsea.data.dataset import Dataset
-from pointsea.errors import InputError, describe, unknown
+from pointsea.errors import InputError
 from pointsea.records.schema import Direction, Manifest, Objective
 from pointsea.settings import Flat
 from pointsea.tasks.defaults import suited_settings
@@ -21,9 +16,10 @@ from pointsea.training.problem import refuse_leaking_validation
 from pointsea.tune import preflight
 from pointsea.tune.configs import ablation, count_samples
 from pointsea.tune.datasets import DataPaths, Opened, assign_data, open_data
-from pointsea.tune.spec import Spec, method_of_genotype
+from pointsea.tune.inits import read_inits
+from pointsea.tune.origins import find_genotype
+from pointsea.tune.spec import Spec
 from pointsea.tune.spec_file import NamedSpec, SpecSource, read_spec
-from pointsea.yaml_file import MAX_SPEC_BYTES
 
 # Earlier releases took every folder of labelled points without classes for scenes, and their sweeps go on that way.
 _WAS_SCENES = "scenes", "parts"
@@ -106,6 +102,8 @@ def make_manifest(
         _log.warning("%s", warning)
     first = _first(opened[spec.datasets[0]])
     preflight.check_genotypes(probes, genotypes, spec.datasets[0], first)
+    retrained = {key: dataset for name in spec.datasets for key, (dataset, _) in opened[name].items()}
+    inits, init_files = read_inits(probes, genotypes, retrained, named.folder)
     metrics = registry.load("task", probes[0].task).from_settings(first.about, probes[0]).recorded_metrics
     return Manifest(
         id=uuid.uuid4().hex,
@@ -121,34 +119,9 @@ def make_manifest(
         sampled=spec.is_sampled,
         rows=ablation(spec)[1],
         given=sorted(named.given),
+        inits=inits,
+        init_files=init_files,
     )
-
-
-def find_genotype(name: str | None, method: str, spec_folder: Path) -> dict[str, Any] | None:
-    """Return the genotype that has this name or is in this file, or None if each trial searches for or draws its own.
-
-    A relative path is looked for in `spec_folder` first, and then in the working directory.
-    """
-    if name is None or name == "random":
-        return None
-    space = registry.load("space", method)
-    if name in space.named_genotypes:
-        return dict(space.named_genotypes[name])
-    if owner := method_of_genotype(name):
-        raise InputError(f"the genotype {name} belongs to the method {owner}, not {method}")
-    path = Path(name).expanduser()
-    file = next((file for file in (spec_folder / path, path) if os.path.isfile(file)), None)
-    if file is None and path.suffix:
-        raise InputError(f"{name} does not exist")
-    if file is None:
-        raise unknown("genotype", name, [*space.named_genotypes, "random"])
-    if file.stat().st_size > MAX_SPEC_BYTES:
-        raise InputError(f"{file} is over {MAX_SPEC_BYTES // 2**20} MiB: is it a genotype?")
-    try:
-        return dict(space.read_genotype(json.loads(file.read_bytes())))
-    except (OSError, ValueError, RecursionError) as error:
-        reason = describe(error) if isinstance(error, ValidationError) else error
-        raise InputError(f"{file} is not a genotype: {reason}") from None
 
 
 def _objectives(spec: Spec, direction: Direction) -> list[Objective]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from pointsea.errors import InputError, unknown
 from pointsea.settings import Flat, flatten
+from pointsea.tune.origins import with_inherited
 from pointsea.tune.space import flatten_space
 from pointsea.tune.spec import Spec
 from pointsea.yaml_file import read_yaml
@@ -66,6 +67,7 @@ def read_spec(
     raw["data"] = {key: str(folder / Path(str(path)).expanduser()) for key, path in raw.get("data", {}).items()}
     raw = _override(raw, overrides)
     _check_sections(raw)
+    raw = with_inherited(raw, folder)
     spec = Spec.parse(raw, {"task": "classification"} | (defaults or {}))
     sections = [raw.get("settings", {}), *raw.get("methods", {}).values()]
     return NamedSpec(spec, name, folder, frozenset(key for section in sections for key in flatten(section)))

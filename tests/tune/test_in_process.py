@@ -5,7 +5,6 @@ import pytest
 
 import pointsea
 from pointsea import InputError
-from pointsea.spaces.pointseanet.space import POINTSEANET
 
 
 @pytest.mark.parametrize(
@@ -19,10 +18,9 @@ from pointsea.spaces.pointseanet.space import POINTSEANET
         ({"overrides": {"retrain.epochs": 10**30}}, "above the limit"),
         ({"overrides": {"methods": 3}}, "methods must hold keys"),
         ({"overrides": ["retrain.k=3"]}, "overrides must be a dict"),
-        ({"genotype": POINTSEANET.named_genotypes["fixed"]}, "genotype is a name or a file, not dict"),
         ({"genotype": "x" * 300 + ".json"}, "does not exist"),
-        ({"data": np.zeros((4, 9, 3))}, "data names a folder of files, and cannot be ndarray"),
-        ({"data": [np.zeros((9, 3))]}, "cannot be ndarray"),
+        ({"data": np.zeros((4, 9, 3))}, "data is a folder of files, not ndarray"),
+        ({"data": [np.zeros((9, 3))]}, "not ndarray"),
     ],
 )
 def test_what_train_cannot_do_is_refused_before_it_starts(options, message, clouds, tmp_path):

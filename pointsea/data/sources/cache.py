@@ -24,6 +24,7 @@ from pointsea.data.source import Source, StartAgain
 from pointsea.data.sources.folder import Folder
 from pointsea.data.sources.listing import unwrapped
 from pointsea.data.sources.shards import Shards
+from pointsea.data.sources.stored_clouds import StoredClouds, is_clouds
 from pointsea.errors import InputError, StorageError, unknown
 from pointsea.records.schema import DataRecord
 
@@ -78,6 +79,8 @@ def load_as_trained(name: str, path: str | Path | None, trained: About) -> Datas
 
 def locate(name: str, path: str | Path | None) -> tuple[Source, Path]:
     """Return the source that reads a dataset, and its folder. Raises InputError if the name or the path is wrong."""
+    if is_clouds(path):
+        return (clouds := StoredClouds(str(path))), clouds.folder
     known = registry.registered("dataset")
     source: Source = registry.load("dataset", name) if name in known else Folder(Path())
     if not source.needs_folder:
