@@ -13,6 +13,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from pointsea.api import *  # noqa: F403
+    from pointsea.data.clouds import Clouds
     from pointsea.data.files.read import read_cloud
     from pointsea.errors import InputError, PointseaError
     from pointsea.models.model_file import load_model
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 # ruff: noqa: F405 (ruff does not follow the * above)
 __all__ = [
+    "Clouds",
     "InputError",
     "PointSeaConv",
     "PointseaError",
@@ -48,6 +50,7 @@ __all__ = [
 
 # The module that defines each public name. All other names are in `pointsea.api`.
 _MODULES = {
+    "Clouds": "data.clouds",
     "InputError": "errors",
     "PointseaError": "errors",
     "PointSeaConv": "spaces.pointseanet.conv",

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pointsea import registry
+from pointsea.data.sources.stored_clouds import fetch_clouds
 from pointsea.errors import InputError, unknown
 from pointsea.models.model_file import best_config, model_trials
 from pointsea.records.schema import Config, Manifest
@@ -62,7 +63,9 @@ def longer_manifest(
     name, path = sweep.dataset_name(trials[0]), sweep.manifest.data[trials[0].plan.dataset].path
     raw = {"preset": spec.preset, "datasets": [name], "seeds": [trials[0].plan.seed if seed is None else seed]}
     raw |= {"folds": spec.folds, "group": spec.group, "settings": settings}
-    manifest = make_manifest(raw, assign_data(data, [name]) or path, overrides, sweep.manifest)
+    if not (moved := assign_data(data, [name])):
+        fetch_clouds(sweep.store, sweep.manifest.data)
+    manifest = make_manifest(raw, moved or (path and {name: path}), overrides, sweep.manifest)
     for key, record in manifest.data.items():
         if key not in sweep.manifest.data or record.fingerprint != sweep.manifest.data[key].fingerprint:
             raise InputError(

@@ -12,6 +12,7 @@ from pointsea.api.sweeps import Overrides, finish, plan
 
 if TYPE_CHECKING:
     from pointsea.analysis.status import Status
+    from pointsea.data.clouds import Clouds
     from pointsea.data.source import Split
     from pointsea.diagnostics.step_timing import BenchJob, Timing
     from pointsea.models.prediction import TrainedModel
@@ -37,7 +38,7 @@ def search(
     Args:
         dataset: The name of a built-in dataset, or any name for your own folder of files.
         out: The folder for the search's records and checkpoints, and for `genotype.json`.
-        data: The dataset's folder. A generated dataset, such as `shapes`, needs none.
+        data: The dataset's folder, or `Clouds`. A generated dataset, such as `shapes`, needs none.
         preset: The named settings to start from, such as `tiny`, `cpu`, `fast` or `paper`.
         overrides: Settings that replace the preset's, such as `{"search.epochs": 5}`.
         seed: The seed of every random draw.
@@ -84,7 +85,7 @@ def train(
             the path of a `genotype.json`, a model, a trial or a sweep. By default, a search runs first to find one.
         minutes: The time to fit the whole run to, by choosing `retrain.epochs` and shortening any search. The choice
             is made from a few timed steps, and is recorded, so that the same call repeats it after an interruption.
-        data: The dataset's folder. A generated dataset, such as `shapes`, needs none.
+        data: The dataset's folder, or `Clouds`. A generated dataset, such as `shapes`, needs none.
         preset: The named settings to start from, such as `tiny`, `cpu`, `fast` or `paper`.
         overrides: Settings that replace the preset's, such as `{"retrain.epochs": 5}`.
         seed: The seed of every random draw.
@@ -192,7 +193,7 @@ def evaluate(
     model: Location | TrainedModel,
     *,
     dataset: str | None = None,
-    data: Location | None = None,
+    data: Location | Clouds | None = None,
     split: Split | Literal["all"] | None = None,
     votes: int | None = None,
     device: str = "auto",
@@ -203,7 +204,7 @@ def evaluate(
     Args:
         model: A loaded model, or anything that `load_model` takes.
         dataset: The dataset's name. By default it is the one that the model was trained on.
-        data: The dataset's folder. If `model` is a sweep's folder, the default is the folder that the sweep read.
+        data: The dataset's folder, or `Clouds`. For a model from a sweep's folder, the default is that sweep's data.
         split: `train`, `val`, `test` or `all`. By default it is test, or validation if there are no test labels. A new
             folder without splits of its own is scored whole, less any samples that the model was trained on.
         votes: The number of passes that voting averages. By default it is the model's `retrain.votes`.
@@ -220,12 +221,14 @@ def evaluate(
         InputError: The data does not suit the model, or the split would pass for held out although the model was
             trained on it: after `retrain.refit`, or as the ensemble of a cross-validation.
     """
+    from pointsea.data.clouds import Clouds
     from pointsea.errors import InputError
     from pointsea.models.evaluation import evaluate_model
     from pointsea.models.model_file import own_copy
 
+    data = data.location if isinstance(data, Clouds) else data
     if not isinstance(data, str | os.PathLike | None):
-        raise InputError(f"data names a folder of files, and cannot be {type(data).__name__}: save clouds as .npy")
+        raise InputError(f"data names a folder, and cannot be {type(data).__name__}: put arrays in pointsea.Clouds")
     return evaluate_model(own_copy(model, dataset), dataset, data, split, votes, device, threads)
 
 

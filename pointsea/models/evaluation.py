@@ -13,11 +13,12 @@ from pointsea.data.batch import Ids
 from pointsea.data.dataset import Dataset
 from pointsea.data.source import UNLABELLED, Split
 from pointsea.data.sources.cache import load_as_trained, load_dataset, load_recorded
+from pointsea.data.sources.stored_clouds import fetch_clouds
 from pointsea.errors import InputError, unknown
 from pointsea.models.ensemble import Ensemble
 from pointsea.models.prediction import TrainedModel
 from pointsea.records.schema import CORRUPTIONS
-from pointsea.records.store import Location
+from pointsea.records.store import Location, Store
 from pointsea.training import machine
 from pointsea.training.model import Model
 from pointsea.training.problem import Problem
@@ -64,7 +65,7 @@ def _trained_on(model: TrainedModel, name: str, dataset: Dataset) -> Mask | None
     if model.trained_on is not None:
         return _among(dataset, model.trained_on)
     if model.sweep_data:
-        is_same = model.sweep_data[model.dataset].fingerprint == dataset.fingerprint
+        is_same = model.sweep_data.records[model.dataset].fingerprint == dataset.fingerprint
     else:
         is_same = name == model.dataset and name in registry.registered("dataset")
     if not is_same:
@@ -118,11 +119,12 @@ def _choose_samples(
 
 def _open(model: TrainedModel, name: str, path: Location | None) -> Dataset:
     """Open the data to score: the given folder, or else the one that the model's sweep read."""
-    recorded = {key: record for key, record in (model.sweep_data or {}).items() if record.name(key) == name}
-    if path is not None or not recorded:
-        return load_as_trained(name, None if path is None else str(path).removeprefix(f"{name}="), model.about)
-    key, record = next(iter(recorded.items()))
-    return load_recorded(key, record) if record.fold is None else load_dataset(name, record.path)
+    if path is None and model.sweep_data:
+        for key, record in model.sweep_data.records.items():
+            if record.name(key) == name:
+                fetch_clouds(Store(model.sweep_data.folder), {key: record})
+                return load_recorded(key, record) if record.fold is None else load_dataset(name, record.path)
+    return load_as_trained(name, None if path is None else str(path).removeprefix(f"{name}="), model.about)
 
 
 def evaluate_model(

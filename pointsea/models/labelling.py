@@ -48,7 +48,7 @@ def _with_folder_options(stated: Options, folder: Path) -> Options:
 
 
 def _listed_inputs(listing: Path, stated: Options) -> list[Input]:
-    """Return the files that a list names. Their outputs keep the layout below the nearest folder that holds them all."""
+    """Return the files that a list names. Their outputs keep the layout below their nearest common folder."""
     files, stated = listed_files(listing), _with_folder_options(stated, listing.parent)
     common = os.path.commonpath([os.path.abspath(file.parent) for file in files])
     return [Input(file, Path(os.path.relpath(file, common)), stated) for file in files]

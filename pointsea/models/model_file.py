@@ -14,7 +14,7 @@ from pointsea.data.about import About
 from pointsea.errors import InputError, describe
 from pointsea.models.ensemble import Ensemble
 from pointsea.models.outputs import checked_format, naming_output
-from pointsea.models.prediction import TrainedModel
+from pointsea.models.prediction import SweepData, TrainedModel
 from pointsea.records.attempt import latest_attempts
 from pointsea.records.damage import is_intact
 from pointsea.records.schema import FORMAT, Config, check_format
@@ -159,7 +159,9 @@ def parse_model(file: ModelFile) -> TrainedModel:
     except ValueError as error:
         reason = describe(error) if isinstance(error, ValidationError) else error
         raise InputError(f"cannot load {file.location}: {reason}") from None
-    model.source, model.sweep_data = file.location, file.sweep.manifest.data if file.sweep else None
+    model.source = file.location
+    if file.sweep:
+        model.sweep_data = SweepData(file.sweep.store.location, file.sweep.manifest.data)
     return model
 
 

@@ -1,16 +1,20 @@
 """`TrainedModel` is what `load_model` returns: a network with the calls that use it on raw clouds."""
 
 import os
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from numbers import Number
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pointsea.data.about import About, Axis
+from pointsea.data.clouds import Clouds
 from pointsea.data.files.cloud import Cloud, ColourDepth
-from pointsea.data.options import stated_options
+from pointsea.data.options import Options, stated_options
+from pointsea.data.python_objects import each_item, has_attributes
+from pointsea.data.sources.stored_clouds import StoredClouds
 from pointsea.errors import InputError
 from pointsea.models.predictor import CloudSource, Predictor, with_dropped_rows
 from pointsea.records.schema import DataRecord
@@ -18,18 +22,43 @@ from pointsea.records.store import Location
 from pointsea.training.model import Model
 
 
+class SweepData(NamedTuple):
+    """The datasets of a sweep."""
+
+    folder: str
+    records: dict[str, DataRecord]  # as in `Manifest.data`
+
+
 def input_names(about: About) -> list[str]:
     """Return what a network gets beside x, y and z, as the setting `channels` names it."""
     return [*(about.inputs or ()), *about.measures]
 
 
-def as_many(clouds: Any) -> Iterable[CloudSource] | None:
-    """Return `clouds` if it holds several clouds, and None if it is one: a file, a `Cloud` or a table of points."""
-    if isinstance(clouds, str | os.PathLike | Cloud) or getattr(clouds, "ndim", None) in (0, 2):
-        return None
-    if isinstance(clouds, list | tuple) and clouds and np.ndim(clouds[0]) == 1:  # one cloud, as a list of points
-        return None
-    return clouds if isinstance(clouds, Iterable) or hasattr(clouds, "__getitem__") else None
+def _is_one_cloud(given: Any) -> bool:
+    """Return whether an argument is a single cloud, and not a collection of clouds."""
+    if isinstance(given, str | bytes | os.PathLike | Cloud) or has_attributes(given):
+        return True
+    if hasattr(given, "ndim"):  # with one dimension, it may be a column of paths or a table with named fields
+        return bool(given.ndim in (0, 2) or (given.ndim == 1 and getattr(given.dtype, "kind", "f") not in "OUT"))
+    if isinstance(given, list | tuple):  # it may be a list of points, or a dataset's item, which ends in its labels
+        return len(given) > 0 and _is_numbers(given[-1])
+    return not (isinstance(given, Iterable) or hasattr(given, "__getitem__"))
+
+
+def _is_numbers(entry: Any) -> bool:
+    """Return whether an object is one number or a row of numbers."""
+    if isinstance(entry, list | tuple):
+        return all(isinstance(value, Number) for value in entry)
+    return isinstance(entry, Number) or getattr(entry, "ndim", 2) < 2
+
+
+def _sources(
+    cloud: Any, up: Axis | None, columns: Sequence[str], colour_depth: ColourDepth | None
+) -> Iterator[tuple[CloudSource, Options]]:
+    """Return each of the given clouds, with what the caller has stated about it."""
+    up = up or (StoredClouds(cloud.location).index.about.up if isinstance(cloud, Clouds) else None)
+    stated = stated_options(up=up, columns=columns, colour_depth=colour_depth)
+    return ((each, stated) for each in ([cloud] if _is_one_cloud(cloud) else each_item(cloud)))
 
 
 class TrainedModel(Model):
@@ -43,13 +72,13 @@ class TrainedModel(Model):
             is None for a model of release 0.1.0. That of a fine-tuned model includes its first training's clouds.
         validated_on: The same for its validation clouds.
         source: The file or the sweep's folder that it was loaded from.
-        sweep_data: If it was loaded from a sweep's folder, the records of that sweep's datasets, by their names.
+        sweep_data: If it was loaded from a sweep's folder, that sweep's datasets.
     """
 
     trained_on: frozenset[int] | None = None
     validated_on: frozenset[int] | None = None
     source: str | None = None
-    sweep_data: dict[str, DataRecord] | None = None
+    sweep_data: SweepData | None = None
 
     def predict(
         self,
@@ -65,8 +94,9 @@ class TrainedModel(Model):
         """Predict for one cloud or for many, which are first prepared as the training data was.
 
         Args:
-            cloud: A file, a cloud from `read_cloud`, or an array [points, 3 + len(about.inputs)] of raw values. Or
-                many of these, which are run in batches: any iterable, or an array [clouds, points, channels].
+            cloud: A file, a cloud from `read_cloud`, PyG's `Data`, or an array [points, 3 + len(about.inputs)] of raw
+                values. Or many of these, which are run in batches: a list, a dataset, `Clouds`, or an array
+                [clouds, points, channels]. Any labels that come with them are ignored.
             category: For part segmentation, the name of the clouds' class, or a name for each cloud.
             votes: The number of passes to average. All but the first see a scaled or rotated copy.
             probabilities: Whether to add `probabilities`, which has a column for each of `classes`.
@@ -83,14 +113,14 @@ class TrainedModel(Model):
         Raises:
             InputError: A cloud cannot be read or lacks one of the model's inputs, or an argument is wrong.
         """
-        predictor, many = Predictor(self, votes, category, probabilities), as_many(cloud)
-        stated = stated_options(up=up, columns=columns, colour_depth=colour_depth)
-        found = predictor.each_result((each, stated) for each in ([cloud] if many is None else many))
+        found = Predictor(self, votes, category, probabilities).each_result(_sources(cloud, up, columns, colour_depth))
         if not self.task.framing.per_point:
             rows = [results for _, results in found]
             return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
         by_cloud = [with_dropped_rows(loaded, results) for loaded, results in found]
-        return by_cloud[0] if many is None else {name: [each[name] for each in by_cloud] for name in by_cloud[0]}
+        return (
+            by_cloud[0] if _is_one_cloud(cloud) else {name: [each[name] for each in by_cloud] for name in by_cloud[0]}
+        )
 
     def prepare(
         self,
@@ -119,8 +149,7 @@ class TrainedModel(Model):
         """
         # A category changes nothing in the points, so any will do.
         predictor = Predictor(self, 1, self.about.classes[0] if self.task.categories > 1 else None)
-        stated, many = stated_options(up=up, columns=columns, colour_depth=colour_depth), as_many(cloud)
-        groups = predictor.groups((each, stated) for each in ([cloud] if many is None else many))
+        groups = predictor.groups(_sources(cloud, up, columns, colour_depth))
         inputs = [points for group in groups for points in predictor.network_inputs(group)]
         if len(sizes := sorted({len(points) for points in inputs})) > 1:
             raise InputError(

@@ -22,6 +22,7 @@ from pointsea.data.files.read import read_file, reading
 from pointsea.data.framing import Framing, View
 from pointsea.data.options import Options
 from pointsea.data.prepare import file_up, incomplete_channels, naming_of, scale_of, to_points, to_shape, upright
+from pointsea.data.python_objects import as_array, has_attributes, read_item
 from pointsea.data.source import UNLABELLED, Sample
 from pointsea.errors import InputError, unknown
 from pointsea.tasks.task import Task
@@ -59,6 +60,13 @@ def with_dropped_rows(cloud: Cloud, results: Results) -> Results:
     return spread
 
 
+def _is_labelled_item(source: object) -> bool:
+    """Return whether an object is a cloud with its labels, as the items of a torch `Dataset` are."""
+    if not (isinstance(source, tuple | list) and source):
+        return False
+    return has_attributes(source[0]) or as_array(source[0]).ndim > 1
+
+
 class Predictor:
     """Reads clouds, prepares them, and runs a model on several at a time.
 
@@ -90,7 +98,7 @@ class Predictor:
         group, points, count = list[Prepared](), 0, 0
         for count, (source, stated) in enumerate(sources, start=1):
             file = Path(source) if isinstance(source, str | os.PathLike) else None
-            name = str(file or ("the array" if count == 1 else f"the array at index {count - 1}"))
+            name = str(file or ("the array" if count == 1 else f"the cloud at index {count - 1}"))
             with reading(name):
                 cloud = self._read(source, file, stated)
             group.append(self._prepared(cloud, name, stated, self._category(file, count - 1)))
@@ -115,9 +123,12 @@ class Predictor:
             cloud = read_file(file, self._naming(file, stated), [*self.about.extensions, *stated.extensions])
         elif isinstance(source, Cloud):
             cloud = replace(source, with_all_rows=None)  # the caller expects results for its valid points only
+        elif has_attributes(source) or _is_labelled_item(source):
+            item = read_item(source)
+            names = [name for name in self.channels if item.normals is None or name not in NORMALS]
+            cloud = item.cloud(stated.columns[3:] or (names if item.points.shape[1] > 3 else ()))
         else:
-            array = source.numpy(force=True) if isinstance(source, Tensor) else np.asarray(source)
-            cloud = cloud_of_array(array, Naming(stated.columns or XYZ + self.channels))
+            cloud = cloud_of_array(as_array(source), Naming(stated.columns or XYZ + self.channels))
         depth = stated.colour_depth or cloud.colour_depth or self.about.colour_depth
         return cloud.with_colour_depth(depth, is_stated=stated.colour_depth is not None)
 
