@@ -61,8 +61,8 @@ def longer_manifest(
     if settings["retrain.init"] is not None:
         settings["retrain.init"] = sweep.store.where(sweep.manifest.inits[settings["retrain.init"]])
     name, path = sweep.dataset_name(trials[0]), sweep.manifest.data[trials[0].plan.dataset].path
-    raw = {"preset": spec.preset, "datasets": [name], "seeds": [trials[0].plan.seed if seed is None else seed]}
-    raw |= {"folds": spec.folds, "group": spec.group, "settings": settings}
+    raw: dict[str, Any] = {"preset": spec.preset, "datasets": [name], "folds": spec.folds, "group": spec.group}
+    raw |= {"seeds": [trials[0].plan.seed if seed is None else seed], "settings": settings}
     if not (moved := assign_data(data, [name])):
         fetch_clouds(sweep.store, sweep.manifest.data)
     manifest = make_manifest(raw, moved or (path and {name: path}), overrides, sweep.manifest)

@@ -154,7 +154,7 @@ def evaluate_model(
         scorer = Scorer(model.to(problem.device).eval(), problem, framing)
         scorer.score_fully("test", votes)
     scores, details = scorer.scores, scorer.details
-    result = {"model": model.source, "dataset": name, "synthetic": problem.dataset.synthetic, "split": chosen}
+    result: dict[str, Any] = {"model": model.source, "dataset": name, "synthetic": dataset.synthetic, "split": chosen}
     result |= {"samples": len(samples), "trained_on": trained_on, "scores": scores["test"].metrics, "votes": votes}
     result |= {variant: scores[f"test_{variant}"].metrics for variant in ("voted", *CORRUPTIONS)}
     return result | {"classes": details.by_class("test") if details else {}}
