@@ -14,7 +14,7 @@ from pointsea.records.store import PARTIAL, Location, Store
 from pointsea.records.sweep import MANIFEST, Sweep, read_manifest
 from pointsea.settings import Flat, flatten
 from pointsea.tune.configs import count_samples, listed_configs
-from pointsea.tune.datasets import DataPaths, assign_data, open_data
+from pointsea.tune.datasets import DataPaths, assign_data, reopen_data
 from pointsea.tune.repair import repair
 from pointsea.tune.schedule import Schedule
 from pointsea.tune.space import MAX_GRID
@@ -36,13 +36,12 @@ def resumed_manifest(folder: Location, data: DataPaths, samples: int | None, ove
     samples = spec.samples if samples is None else samples
     if samples is not None and not manifest.samples <= samples <= MAX_GRID:
         raise InputError(f"--samples is the new total: give {manifest.samples} to {MAX_GRID}, not {samples}")
-    names = list(manifest.data)
-    recorded = {name: record.path for name, record in manifest.data.items()}
-    paths = recorded | assign_data(spec.data, names) | assign_data(data, names)
+    names = list(dict.fromkeys(record.name(key) for key, record in manifest.data.items()))
+    opened = reopen_data(spec, manifest, assign_data(spec.data, names) | assign_data(data, names))
     changes = {
         "spec": spec.stored(),
         "samples": count_samples(spec, samples) if samples else manifest.samples,
-        "data": {name: open_data(name, path, manifest.data[name].fingerprint)[1] for name, path in paths.items()},
+        "data": {key: record for entries in opened.values() for key, (_, record) in entries.items()},
     }
     return manifest.model_copy(update=changes)
 
@@ -62,6 +61,8 @@ def _facts(manifest: Manifest) -> dict[str, Any]:
     facts |= {f"the data of {name} (its fingerprint)": record.fingerprint for name, record in manifest.data.items()}
     facts["the order of the space"] = list(spec["space"])
     facts["the order of ablate"] = [f"{factor} {value}" for factor, rows in spec["ablate"].items() for value in rows]
+    facts |= {f"the model in {name} (its copy)": copy for name, copy in manifest.inits.items()}
+    facts |= {f"the genotype of {key}": genotype for key, genotype in manifest.fold_genotypes.items()}
     return facts | {f"the genotype in {name}": genotype for name, genotype in manifest.genotypes.items()}
 
 
@@ -128,5 +129,8 @@ def open_sweep(folder: Location, manifest: Manifest) -> Iterator[Schedule]:
     with lease.Lease(store) as held:
         stored = store.load(MANIFEST, Manifest)
         store.save(MANIFEST, _merge(stored, manifest, store.location) if stored else manifest)
+        for name, content in manifest.init_files.items():
+            if store.read(name) != content:
+                store.write(name, content)
         repair(sweep := Sweep(folder, as_driver=True))
         yield Schedule(sweep, held)

@@ -56,6 +56,12 @@ class Schedule:
         number, plan = self._plans[trial_id]
         return self.sweep.trial(self.sweep.configs[number], plan)
 
+    def read_again(self, job_id: str) -> Trial:
+        """Return the trial of a job, or of one of its pieces, after reading its latest records."""
+        plan = self._pieces[job_id].plan if job_id in self._pieces else self._plans[job_id][1]
+        self.sweep.refresh(plan)
+        return self.trial(plan.id)
+
     @property
     def total(self) -> int:
         return self.sweep.manifest.trial_count
@@ -148,7 +154,7 @@ class Schedule:
             plan=trial.plan,
             settings=settings.flat(),
             data=manifest.data,
-            genotype=manifest.genotypes.get(settings.genotype or ""),
+            genotype=manifest.fold_genotypes.get(trial.plan.dataset) or manifest.genotypes.get(settings.genotype or ""),
             checkpoint_seconds=self.spec.checkpoint_seconds,
         )
 

@@ -6,10 +6,11 @@ views, as it takes to give every point a prediction, and the views' predictions 
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from itertools import pairwise
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ import torch
 from pointsea.data.batch import Batch
 from pointsea.data.dataset import Dataset
 from pointsea.data.files.cloud import Floats, Ids
+from pointsea.data.measures import check_real_sizes, extent_of, measure_channels
 from pointsea.data.scene_index import index_points, load_index
 from pointsea.settings import Recipe
 
@@ -73,6 +75,7 @@ class Framing(ABC):
     Attributes:
         per_point: Whether the network gives an output for each point, and not one for each cloud.
         added_channels: How many channels the framing appends to those of the dataset.
+        gives_measures: Whether it also appends `About.measures`, which are an object's real size and heights.
         fewest_samples: How many training samples a dataset must have.
         points: The most points that an input has.
         fewest_points: The fewest points that the network can take. A smaller input has its points repeated.
@@ -81,6 +84,7 @@ class Framing(ABC):
 
     per_point: ClassVar[bool] = True
     added_channels: ClassVar[int] = 0
+    gives_measures: ClassVar[bool] = False
     fewest_samples: ClassVar[int] = 4  # a search splits them in half, and needs a batch of two from each half
 
     def __init__(self, dataset: Dataset, recipe: Recipe) -> None:
@@ -90,6 +94,10 @@ class Framing(ABC):
     def epoch_samples(self, samples: Ids) -> Ids:
         """Return the samples of one epoch: each of `samples` as often as an input should be taken from it."""
         return samples
+
+    def balanced(self) -> Self:
+        """Return the framing to train with under `balance: sampling`. By default, it is this one."""
+        return self
 
     @abstractmethod
     def training_batch(self, samples: Ids, random: np.random.Generator) -> Batch:
@@ -121,24 +129,29 @@ class Framing(ABC):
 
 
 class _Objects(Framing):
-    """A framing for single objects, which a network gets in the unit sphere."""
+    """A framing for single objects, which a network gets in the unit sphere, with any `About.measures` appended."""
+
+    gives_measures = True
 
     def __init__(self, dataset: Dataset, recipe: Recipe) -> None:
         super().__init__(dataset, recipe)
-        self._sphere = cache(self._bounding_sphere)
+        check_real_sizes(dataset, list(dataset.about.measures))
+        self._extent = cache(partial(extent_of, dataset))
 
     def _take(self, samples: Ids, rows: list[Ids]) -> Batch:
-        batch = super()._take(samples, rows)
-        if self.dataset.about.frame != "local":
+        batch, about = super()._take(samples, rows), self.dataset.about
+        if about.frame != "local" and not about.measures:
+            return batch
+        extents = list(map(self._extent, samples.tolist()))
+        if about.measures:
+            heights = np.split(batch.points.numpy()[:, about.up_column], batch.offsets[1:-1])
+            measures = torch.from_numpy(measure_channels(about.measures, heights, extents))
+            batch = replace(batch, points=torch.cat([batch.points, measures], 1))
+        if about.frame != "local":
             return batch
         # These clouds were stored at their true size, in case they were used as scenes.
-        centres, radii = np.hsplit(np.array([self._sphere(int(sample)) for sample in samples]), [3])
+        centres, radii = np.array([each.centre for each in extents]), np.array([[each.radius] for each in extents])
         return batch.transformed(np.repeat(1 / radii, 3, 1), -centres / radii)
-
-    def _bounding_sphere(self, sample: int) -> list[float]:
-        """Return the x, y and z of a sample's mean, and the distance from there to its farthest point."""
-        centre = (xyz := self.dataset.xyz(sample)).mean(0, dtype=np.float64)
-        return [*centre, np.linalg.norm(xyz - centre, axis=1).max() or 1]
 
 
 class Prefixes(_Objects):
@@ -211,6 +224,13 @@ class Tiles(Framing):
         super().__init__(dataset, recipe)
         self.voxel = dataset.about.voxel or _OBJECT_JITTER
         self._scene = lru_cache(_CACHED_SCENES)(partial(load_index, dataset, voxel=self.voxel))
+        self._share_by_class = 0.5
+
+    def balanced(self) -> Self:
+        """Return a framing that chooses the centre of every tile by first choosing a class."""
+        other = copy(self)
+        other._share_by_class = 1
+        return other
 
     @property
     def jitter(self) -> float:
@@ -226,7 +246,7 @@ class Tiles(Framing):
         rows = []
         for scene in map(self._scene, samples.tolist()):
             centre, classes = int(random.integers(len(scene.rows))), scene.classes
-            if classes and random.random() < 0.5:
+            if classes and random.random() < self._share_by_class:
                 centre = random.choice(classes[random.integers(len(classes))])
             rows.append(scene.rows[scene.around(centre, self.points)])
         return self._centred(self._take(samples, rows))
@@ -255,7 +275,8 @@ class Tiles(Framing):
 
     def _centred(self, tiles: Batch) -> Batch:
         """Append each point's height as a channel, and then centre each tile."""
-        points = torch.cat([tiles.points, tiles.points[:, self.dataset.about.up_column, None]], 1)
+        heights = tiles.points[:, self.dataset.about.up_column, None]
+        points = torch.cat([tiles.points, heights if self.dataset.about.upright else torch.zeros_like(heights)], 1)
         for start, stop in pairwise(tiles.offsets):
             points[start:stop, :3] -= points[start:stop, :3].mean(0)
         return replace(tiles, points=points)

@@ -1,7 +1,7 @@
 """The JSON documents of a sweep folder.
 
-A *sweep* tries a number of *configs*, each of which is one choice of settings. A config has a *trial* for each dataset
-and seed. A trial is a *search* for an architecture, which trials may share, and then a retraining. A search may
+A *sweep* tries a number of *configs*, each of which is one choice of settings. A config has a *trial* for each dataset,
+fold and seed. A trial is a *search* for an architecture, which trials may share, and then a retraining. A search may
 begin with *rounds*, each made of *pieces*: jobs that can run at the same time.
 """
 
@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
-from pydantic import BaseModel, field_validator, model_serializer, model_validator, with_config
+from pydantic import BaseModel, Field, field_validator, model_serializer, model_validator, with_config
 
 from pointsea.confusion import confusion_scores
 from pointsea.settings import Flat, ValueType
@@ -66,6 +66,14 @@ class DataRecord(BaseModel):
     """If the dataset is one fold of a cross-validation, the name of that and its number of folds."""
     fold: str | None = None
     """For one of the folds that the spec's `folds` made, its name in tables, such as `1`. `folds` names its dataset."""
+    fold_column: str | None = None
+    """The column of the label table that gave that fold, unless pointsea made the folds."""
+    group: str | None = None
+    """The column of the label table whose samples stay on one side of every split."""
+
+    def name(self, key: str) -> str:
+        """Return the dataset's name in the spec, given this record's key in `Manifest.data`."""
+        return key if self.fold is None or self.folds is None else self.folds[0]
 
 
 class Dimension(BaseModel):
@@ -85,7 +93,7 @@ class Dimension(BaseModel):
 
 
 class Objective(BaseModel):
-    """What a sweep optimises: a quantity's mean over seeds, and then its weighted mean over datasets."""
+    """What a sweep optimises: a quantity's mean over seeds and folds, and then its weighted mean over datasets."""
 
     name: str
     quantity: Quantity
@@ -126,13 +134,29 @@ class Manifest(BaseModel):
     """The lines of an ablation, whose base is config 0."""
     given: list[str] | None = None
     """The settings that the spec itself states, as against its preset. None if that was not recorded."""
+    fold_genotypes: dict[str, dict[str, Any]] = {}
+    """For a retraining of a cross-validation, what each fold found, by its key in `data`. It replaces `genotype`."""
+    inits: dict[str, str] = {}
+    """The folder's copy of each model to fine-tune, by the value of `retrain.init`. Its name holds a checksum."""
+    init_files: dict[str, bytes] = Field({}, exclude=True, repr=False)
+    """The contents of those copies by their names, on the way to the folder. They are not part of sweep.json."""
+    minutes: float | None = None
+    """The time that the run was fitted to, if it was."""
+    fitted: Flat = {}
+    """The settings that were chosen to fit that time. `spec` has them too."""
 
     _known_format = field_validator("format")(check_format)
 
     @property
+    def datasets(self) -> dict[str, str]:
+        """The keys in `data` that trials retrain on, in order, each with its name in the spec, which folds share."""
+        names = {key: record.name(key) for key, record in self.data.items()}
+        return {key: name for name in self.spec["datasets"] for key in names if names[key] == name}
+
+    @property
     def trial_count(self) -> int:
         """The number of trials, including those of configs that have not been proposed yet."""
-        return self.samples * len(self.spec["datasets"]) * len(self.spec["seeds"])
+        return self.samples * len(self.datasets) * len(self.spec["seeds"])
 
 
 class Round(BaseModel):
@@ -239,6 +263,8 @@ class Scores(BaseModel):
     """A value is None if there was nothing to score."""
     counts: list[Any]
     """The counts that the metrics derive from, such as a confusion matrix."""
+    class_totals: list[list[int]] = []
+    """If classes are predicted: each one's count of right predictions, of samples and of predictions, [3, classes]."""
 
 
 class Result(BaseModel):
@@ -278,7 +304,7 @@ class Run(BaseModel, extra="allow"):
         task = self.settings.get("task")
         for scores in self.result.scores.values() if self.result and task in _BUILT_IN_TASKS else ():
             if task == "scenes" and scores.counts:
-                scores.metrics = confusion_scores(np.array(scores.counts))
+                scores.metrics |= confusion_scores(np.array(scores.counts))
             elif scores.counts and not any(scores.metrics.values()) and not np.any(scores.counts):
                 scores.metrics = dict.fromkeys(scores.metrics)
         return self

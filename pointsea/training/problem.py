@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from pointsea import registry
-from pointsea.data.batch import Batch
+from pointsea.data.batch import Batch, Ids
 from pointsea.data.dataset import Dataset
 from pointsea.data.files.names import NORMALS, channel_names
+from pointsea.data.measures import MEASURES, check_real_sizes, measure_spreads
 from pointsea.data.summary import nothing_to_learn
 from pointsea.errors import InputError
 from pointsea.records.schema import Precision, Stage
@@ -45,23 +46,25 @@ class Problem:
         """Return the problem that the settings pose on a dataset.
 
         Args:
-            settings: The trial's settings, of which `task`, `channels`, `voxel` and `augmentation` are used.
+            settings: The trial's settings, of which those on the task, its inputs, augmentation and metric are used.
             name: The dataset's name, for error messages.
             dataset: The prepared dataset.
             device: Where networks will run.
             seed: The seed of every random draw.
 
         Raises:
-            InputError: The dataset lacks something that the task or `channels` needs.
+            InputError: The dataset lacks something that the task, `channels` or `metric` needs.
         """
         task = task_for(settings, name, dataset)
         chosen = {
             "inputs": chosen_inputs(settings, task, name, dataset),
+            "measures": measure_spreads(dataset, chosen_measures(settings, task, name, dataset)),
             "voxel": settings.voxel or dataset.about.voxel,
+            "upright": settings.rotation != "any",
         }
         about = dataset.about.model_copy(update=chosen | task.learn_about(dataset))
         dataset = replace(dataset, about=about, serves_normals=task.uses_normals)
-        return cls(task(about, settings.augmentation), dataset, device, seed)
+        return cls(task.from_settings(about, settings), dataset, device, seed)
 
     def outputs(self, forward: Forward, batch: Batch) -> Tensor:
         """Return `forward(batch)` in float32, computed at this problem's precision. `batch` must be on the device.
@@ -73,7 +76,7 @@ class Problem:
 
 
 def task_for(settings: Settings, name: str, dataset: Dataset) -> type[Task]:
-    """Return the settings' task class. Raise InputError if the dataset lacks what the task or `channels` needs."""
+    """Return the settings' task class. Raise InputError if the dataset lacks what the settings need."""
     task: type[Task] = registry.load("task", settings.task)
     if lacking := task.lacks(dataset):
         if advice := nothing_to_learn(dataset):
@@ -81,7 +84,26 @@ def task_for(settings: Settings, name: str, dataset: Dataset) -> type[Task]:
         hint = f" Its own task is {dataset.about.task}." if dataset.about.task != settings.task else ""
         raise InputError(f"the task {settings.task} needs {lacking}, which {name} does not have.{hint}")
     chosen_inputs(settings, task, name, dataset)
+    measures = chosen_measures(settings, task, name, dataset)
+    try:
+        check_real_sizes(dataset, measures)
+        task.from_settings(dataset.about, settings)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
     return task
+
+
+def unscorable(task: Task, dataset: Dataset, samples: Ids) -> str | None:
+    """Return the reason why these samples can have no score, or None if they can have one."""
+    if (reason := task.unscorable(dataset, samples)) or task.score_name() in task.metrics:
+        return reason
+    kind, slash, name = task.score_name().partition("/")
+    truths = map(dataset.point_labels, samples) if task.framing.per_point else [dataset.labels[samples]]
+    if slash and not any(task.predicted_classes.index(name) in truth for truth in truths):
+        return f"none has the class {name}, which `metric` names"
+    if kind == "auc" and len(set(dataset.labels[samples])) < 2:
+        return "AUC needs two classes, and they have one"
+    return None
 
 
 def refuse_leaking_validation(name: str, dataset: Dataset, settings: Settings, stage: Stage) -> None:
@@ -91,9 +113,21 @@ def refuse_leaking_validation(name: str, dataset: Dataset, settings: Settings, s
         raise InputError(f"{name} can have no true validation score: {dataset.leak}. {advice}")
 
 
+def chosen_measures(settings: Settings, task: type[Task], name: str, dataset: Dataset) -> list[str]:
+    """Return which of `size` and `height` the setting `channels` asks for. A field of that name in the files wins."""
+    asked, fields = channel_names(settings.channels or ()), (*dataset.channels, *dataset.about.unused)
+    measures = [measure for measure in MEASURES if measure in asked and measure not in fields]
+    if measures and not task.framing.gives_measures:
+        raise InputError(f"channels: {measures[0]} is for objects. The scenes of {name} keep their size and heights")
+    if "height" in measures and settings.rotation == "any":
+        raise InputError("channels: with rotation=any no direction is up, so there is no height")
+    return measures
+
+
 def chosen_inputs(settings: Settings, task: type[Task], name: str, dataset: Dataset) -> list[str]:
-    """Return the channels that a network gets beside x, y and z. Raise InputError if `channels` cannot be met."""
-    asked = channel_names(settings.channels or ())
+    """Return the stored channels that a network gets beside x, y and z. Raise InputError if one is lacking."""
+    measures = chosen_measures(settings, task, name, dataset)
+    asked = [channel for channel in channel_names(settings.channels or ()) if channel not in measures]
     if settings.channels is None:
         asked = [channel for channel in dataset.about.inputs or () if channel not in task.hidden_channels]
     for channel in asked:
