@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from pointsea.settings import Recipe
+from pointsea.training.muon import Muon, hidden_matrices
 
-_ADAMS = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
+_ADAMS = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "muon": torch.optim.AdamW}
 # torch's name for each part of an optimiser's state, and its name in a checkpoint.
 _ADAM_STATE = {"exp_avg": "mean", "exp_avg_sq": "square", "step": "steps"}
 _MOMENTUM_STATE = {"momentum_buffer": "mean"}
@@ -42,7 +43,8 @@ class Optimiser(nn.Module):
 
     Args:
         module: The module whose parameters are optimised. It must be on its device already.
-        algorithm: `sgd`, `nesterov`, `adam` or `adamw`.
+        algorithm: `sgd`, `nesterov`, `adam`, `adamw`, or `muon`, which is `Muon` for the hidden matrices and AdamW for
+            the other parameters.
         momentum: SGD's momentum, or Adam's first beta.
         weight_decay: The weight decay, as torch's optimiser of that name applies it.
         decay_biases: Whether biases, and other parameters of fewer than two dimensions, decay too.
@@ -53,8 +55,11 @@ class Optimiser(nn.Module):
     ) -> None:
         super().__init__()
         self.optimised = list(module.parameters())
+        matrices = hidden_matrices(module) if algorithm == "muon" else {}
+        self.muon = Muon(list(matrices.values()), weight_decay) if matrices else None
+        others = {name: parameter for name, parameter in module.named_parameters() if name not in matrices}
         by_decay: dict[float, list[Tensor]] = defaultdict(list)
-        for name, parameter in module.named_parameters():
+        for name, parameter in others.items():
             is_bias = name.endswith("bias") or parameter.ndim < 2
             by_decay[weight_decay if decay_biases or not is_bias else 0.0].append(parameter)
         groups = [{"params": parameters, "weight_decay": decay} for decay, parameters in by_decay.items()]
@@ -69,7 +74,7 @@ class Optimiser(nn.Module):
 
         # torch would make a parameter's state at its first gradient, which is too late to load a checkpoint into.
         for key, stored_name in stored_names.items():
-            for number, parameter in enumerate(self.optimised):
+            for number, parameter in enumerate(others.values()):
                 zeros = parameter.new_zeros(()) if key == "step" else torch.zeros_like(parameter)
                 self._optimiser.state[parameter][key] = zeros
                 self.register_buffer(f"{stored_name}_{number}", zeros)
@@ -80,6 +85,8 @@ class Optimiser(nn.Module):
         for group in self._optimiser.param_groups:
             group["lr"] = lr
         self._optimiser.step()
+        if self.muon:
+            self.muon.step(lr)
         for parameter in self.optimised:
             parameter.grad = None
 

@@ -6,8 +6,10 @@ import pytest
 import torch
 
 from pointsea.settings import Recipe
+from pointsea.tasks.task import Output
 from pointsea.training import tensor_file
-from pointsea.training.optimiser import Optimiser, WeightAverage, learning_rate
+from pointsea.training.muon import ITERATIONS, MOMENTUM, Muon, hidden_matrices
+from pointsea.training.optimiser import Optimiser, WeightAverage, _eager, learning_rate
 from tests.helpers import python
 
 ALGORITHMS = [("sgd", 0), ("sgd", 0.9), ("nesterov", 0.9), ("adam", 0.5), ("adamw", 0.9)]
@@ -31,6 +33,47 @@ def test_optimisers_equal_torchs(algorithm, momentum, decay_biases):
         expected.step()
         expected.zero_grad()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_muon_equals_torchs_on_each_matrix_of_a_stack():
+    """Torch's computes in bfloat16, and so agrees to about two digits."""
+    generator = torch.Generator().manual_seed(0)
+    start = [torch.randn(shape, generator=generator) for shape in ((2, 32, 16), (32, 16), (16, 48))]
+    ours = [torch.nn.Parameter(weight.clone()) for weight in start]
+    theirs = [torch.nn.Parameter(matrix.clone()) for matrix in (*start[0], *start[1:])]
+    optimiser = Muon(ours, weight_decay=0.1)
+    expected = _eager(torch.optim.Muon)(theirs, 0.1, 0.1, MOMENTUM, ns_steps=ITERATIONS, adjust_lr_fn="match_rms_adamw")
+    for _ in range(3):
+        for weight in ours:
+            weight.grad = torch.randn(weight.shape, generator=generator)
+        for matrix, gradient in zip(theirs, (*ours[0].grad, ours[1].grad, ours[2].grad), strict=True):
+            matrix.grad = gradient
+        optimiser.step(0.1)
+        with torch.no_grad():
+            expected.step()
+    for found, matrix, first in zip((*ours[0], *ours[1:]), theirs, (*start[0], *start[1:]), strict=True):
+        assert (found - matrix).norm() < 0.03 * (matrix - first).norm()
+
+
+def test_muon_takes_only_the_hidden_matrices_and_continues_exactly():
+    def train(network, optimiser, inputs):
+        for x in inputs:
+            network[2](network[:2](x), None).square().sum().backward()
+            optimiser.step(0.01)
+
+    network, inputs = (
+        torch.nn.Sequential(torch.nn.Linear(3, 16), torch.nn.Linear(16, 16), Output(16, 16)),
+        torch.randn(6, 4, 3),
+    )
+    assert list(hidden_matrices(network)) == ["1.weight"]
+    optimiser = Optimiser(network, "muon", 0.9, 0.1)
+    train(network, optimiser, inputs[:3])
+    resumed = deepcopy(network)
+    restored = Optimiser(resumed, "muon", 0.9, 0.1)
+    restored.load_state_dict(tensor_file.parse(tensor_file.dump(optimiser.state_dict())))
+    train(network, optimiser, inputs[3:])
+    train(resumed, restored, inputs[3:])
+    torch.testing.assert_close(resumed.state_dict(), network.state_dict(), rtol=0, atol=0)
 
 
 def test_the_learning_rate_warms_up_then_follows_a_cosine():
@@ -76,9 +119,9 @@ def test_a_stored_state_has_the_first_releases_names_and_continues_exactly(algor
 STEP_EACH = """
 import sys, torch
 from pointsea.training.optimiser import Optimiser
-for algorithm in ("sgd", "adam", "adamw"):
-    layer = torch.nn.Linear(2, 2)
-    layer(torch.ones(2)).sum().backward()
+for algorithm in ("sgd", "adam", "adamw", "muon"):
+    layer = torch.nn.Linear(16, 16)
+    layer(torch.ones(16)).sum().backward()
     Optimiser(layer, algorithm, 0.9, 0.1).step(0.1)
 print(*sys.modules)
 """
