@@ -40,15 +40,16 @@ class Dense(nn.Module):
         self.norm = nn.BatchNorm1d(outputs)
         self.slope = slope
 
-    def forward(self, x: Tensor, pool: Offsets | None = None) -> Tensor:
+    def forward(self, x: Tensor, pool: Offsets | None = None, *, added: Tensor | None = None) -> Tensor:
         """Apply the layer to each row, and perhaps pool the rows of each cloud.
 
         Args:
             x: [N, inputs], the points of all clouds, one cloud after another.
             pool: The row at which each of the B clouds starts, and then N.
+            added: [N, outputs], which is added in the same pass to a result that is not pooled.
 
         Returns:
             [N, outputs]. With `pool`, each cloud's maximum and mean of that, side by side: [B, 2 outputs]. It has the
             weights' dtype, under autocast too.
         """
-        return normalise(self.linear(x).to(self.linear.weight.dtype), self.norm, self.slope, pool)
+        return normalise(self.linear(x).to(self.linear.weight.dtype), self.norm, self.slope, pool, added=added)

@@ -126,6 +126,13 @@ class Space(Presenter, ABC, Generic[SettingsT]):
         """
         return self.random_genotype(settings, problem)
 
+    def adapted_genotype(self, genotype: GenotypeJson, settings: SettingsT) -> GenotypeJson:
+        """Return a given genotype in the form that `network` builds under these settings, for a trial's record.
+
+        By default that is the genotype itself.
+        """
+        return genotype
+
     def rounds(self, settings: SettingsT) -> list[RoundPlan]:
         """Return the rounds that run before the conclusion, in order. By default there are none."""
         return []

@@ -15,7 +15,7 @@ from pointsea.data.sources.cache import load_dataset
 from pointsea.records.sweep import Sweep
 from pointsea.spaces.pointseanet.genotype import NAMED, Genotype, derive
 from pointsea.spaces.pointseanet.halving import SuccessiveHalving, rung_sizes
-from pointsea.spaces.pointseanet.sampling import cell_cost, draw_finalists, draws, uniform
+from pointsea.spaces.pointseanet.sampling import draw_finalists, draws, genotype_cost, uniform
 from pointsea.training.machine import borrowed_process
 from pointsea.training.problem import Problem
 from pointsea.trial.runner import TrialRunner
@@ -46,10 +46,10 @@ def run(learner):
 
 
 def test_the_cost_of_a_cell():
-    assert cell_cost(NAMED["dgcnn"], 9) == 4 * 2 + 1
-    assert cell_cost(everywhere("e3", "e2", "e4"), 9) == 6 * (
-        1 + 9
-    )  # only the second pair multiplies a neighbour's row
+    search = settings({"search.k": 9}).search
+    assert genotype_cost(NAMED["dgcnn"], search) == 4 * 2 + 1
+    # Only the second pair multiplies a neighbour's row.
+    assert genotype_cost(everywhere("e3", "e2", "e4"), search) == 6 * (1 + 9)
 
 
 def test_draws_follow_beta():
@@ -64,7 +64,7 @@ def test_a_shortlist_has_different_genotypes_that_use_most_of_the_limit(seed, li
     search = settings({"search.max_cost": limit, "search.min_convs": min_convs, "search.convs": 2}).search
     found = draw_finalists(uniform(search), search, np.random.default_rng(seed), 4, strongest=False)
     assert len(set(found)) == 4
-    assert all(0.75 * limit <= cell_cost(own, search.k) <= limit for own in found)
+    assert all(0.75 * limit <= genotype_cost(own, search) <= limit for own in found)
     assert all(sum("conv" in name for edges in own.cell for name, _ in edges) >= min_convs for own in found)
 
 
@@ -81,7 +81,9 @@ def test_limits_that_no_draw_comes_near():
         settings({"search.max_cost": limit, "search.min_convs": 6, "search.associations": ["e2", "e3"]}).search
         for limit in (10**6, 5)
     )
-    assert cell_cost(draw_finalists(uniform(generous), generous, np.random.default_rng(0), 1, False)[0], 4) > 50
+    assert (
+        genotype_cost(draw_finalists(uniform(generous), generous, np.random.default_rng(0), 1, False)[0], generous) > 50
+    )
     with pytest.raises(InputError, match=r"within search\.max_cost \(5\)"):
         draw_finalists(uniform(mean), mean, np.random.default_rng(0), 1)
 

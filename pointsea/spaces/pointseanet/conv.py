@@ -56,7 +56,15 @@ class PointSeaConv(nn.Module):
         self.norm = nn.BatchNorm1d(width)
 
     @uncompiled
-    def forward(self, x: Tensor, graph: Graph | Tensor, choice: dag.Choice | Tensor | None = None) -> Tensor:
+    def forward(
+        self,
+        x: Tensor,
+        graph: Graph | Tensor,
+        choice: dag.Choice | Tensor | None = None,
+        *,
+        scale: Tensor | None = None,
+        added: Tensor | None = None,
+    ) -> Tensor:
         """Return the points' new features, [N, width].
 
         Args:
@@ -65,13 +73,16 @@ class PointSeaConv(nn.Module):
                 Checking such a tensor makes the host wait for a GPU.
             choice: Associations to use in place of `pairs`, with as many matrices: a tuple of names for each pair, or
                 [pairs, 5] weights that mix e1 to e5 (equation 7).
+            scale: A positive number that multiplies the result.
+            added: [N, width], which is then added to it in the same pass. With `x`, the layer is a residual block.
 
         Raises:
             ValueError: If `x`, the graph and the layer do not agree in shape, dtype or device.
         """
         graph = Graph.from_index(graph) if isinstance(graph, Tensor) else graph
         choice = self.pairs if choice is None else choice
-        return normalise(conv(x, graph, self.weight, self.bias, choice, self.aggregation), self.norm, LINEAR)
+        aggregated = conv(x, graph, self.weight, self.bias, choice, self.aggregation)
+        return normalise(aggregated, self.norm, LINEAR, scale=scale, added=added)
 
     def macs(self, x: Tensor, graph: Graph, *_: object) -> int:
         """Count the multiply-accumulates of a forward pass with these arguments."""

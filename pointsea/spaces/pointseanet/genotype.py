@@ -1,4 +1,7 @@
-"""PointSeaNet's genotype: which operations a cell has, and what each convolution computes."""
+"""PointSeaNet's genotypes: which operations a network repeats, and what each convolution computes.
+
+The paper's stacked skeleton repeats a cell, which a `Genotype` describes. The staged skeleton repeats a `Chain`.
+"""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -11,6 +14,7 @@ from pointsea.records.schema import check_format
 from pointsea.settings import Strict
 
 NODES = 3
+MAX_BLOCKS = 16
 # (source state, intermediate node) of the supernet's nine edges. States 0 and 1 are the inputs; node n is state n + 2.
 EDGES = tuple((source, node) for node in range(NODES) for source in range(node + 2))
 
@@ -41,8 +45,38 @@ class Convolution(Strict):
         return [[pair] if isinstance(pair, str) else pair for pair in pairs]
 
 
+def conv_number(operation: str) -> int | None:
+    """Return an operation's number among the genotype's convolutions, or None if it is not one."""
+    return int(operation.removeprefix("conv")) if operation.startswith("conv") else None
+
+
+class Chain(Strict):
+    """One architecture of the staged skeleton. Every stage runs these residual blocks, x += block(x), in order."""
+
+    format: int = 1
+    method: Literal["pointseanet"] = "pointseanet"
+    blocks: tuple[str, ...] = Field(min_length=1, max_length=MAX_BLOCKS)
+    """Each block's operation. `skip` leaves the block out, and `max` is the plain gather-max, which is not searched."""
+    convs: tuple[Convolution, ...] = ()
+    """The convolutions that the operations `conv0`, `conv1` and so on stand for."""
+
+    _known_format = field_validator("format")(check_format)
+
+    @model_validator(mode="after")
+    def _blocks_are_valid(self) -> Self:
+        known = [*operations(len(self.convs)), "max"]
+        for number, operation in enumerate(self.blocks):
+            if operation not in known:
+                raise ValueError(f"block {number} uses {operation!r}, but the operations are {', '.join(known)}")
+        return self
+
+    def as_chain(self) -> "Chain":
+        """Return this genotype, which the staged skeleton runs as it is."""
+        return self
+
+
 class Genotype(Strict):
-    """One architecture. Every cell of its network has this form."""
+    """One architecture of the stacked skeleton. Every cell of its network has this form."""
 
     format: int = 1
     method: Literal["pointseanet"] = "pointseanet"
@@ -64,6 +98,42 @@ class Genotype(Strict):
                     raise ValueError(f"node {node} reads state {source}, but only 0 to {node + 1} come before it")
         return self
 
+    def as_chain(self) -> Chain:
+        """Return what the staged skeleton makes of a cell: its six operations in order, whatever states they read."""
+        return Chain(blocks=tuple(operation for edges in self.cell for operation, _ in edges), convs=self.convs)
+
+
+def parse_genotype(parsed: Any) -> Genotype | Chain:
+    """Return the genotype that some JSON describes, of either skeleton. Raises ValueError if it describes none."""
+    return (Chain if isinstance(parsed, dict) and "blocks" in parsed else Genotype).model_validate(parsed)
+
+
+def _strongest_operations(strengths: NDArray[np.floating], convs: int, min_convs: int) -> list[str]:
+    """Return each row's strongest operation, but a convolution in the `min_convs` rows where one came closest."""
+    chosen, of_convs = strengths.argmax(1), strengths[:, :convs]
+    forced = np.argsort(-of_convs.max(1) / strengths.max(1), kind="stable")[:min_convs]
+    chosen[forced] = of_convs[forced].argmax(1)
+    return [operations(convs)[number] for number in chosen]
+
+
+def _strongest_convs(
+    beta: NDArray[np.floating], associations: tuple[dag.Association, ...], aggregation: dag.Aggregation
+) -> tuple[Convolution, ...]:
+    pairs = (tuple((associations[best],) for best in conv) for conv in beta.argmax(-1))
+    return tuple(Convolution(pairs=each, aggregation=aggregation) for each in pairs)
+
+
+def derive_chain(
+    theta: NDArray[np.floating],
+    beta: NDArray[np.floating],
+    associations: tuple[dag.Association, ...],
+    aggregation: dag.Aggregation,
+    min_convs: int = 0,
+) -> Chain:
+    """Do what `derive` does for the staged skeleton, whose theta is [blocks, operations]."""
+    blocks = _strongest_operations(theta, len(beta), min_convs)
+    return Chain(blocks=tuple(blocks), convs=_strongest_convs(beta, associations, aggregation))
+
 
 def derive(
     theta: NDArray[np.floating],
@@ -84,17 +154,14 @@ def derive(
         aggregation: The aggregation of every convolution.
         min_convs: This many of the kept edges become convolutions: those where one came closest to winning.
     """
-    names, strengths = operations(len(beta)), theta[:, :-1]
-    kept = []
+    strengths, kept = theta[:, :-1], []
     for node in range(NODES):
         incoming = [edge for edge, (_, target) in enumerate(EDGES) if target == node]
         kept += sorted(sorted(incoming, key=lambda edge: -strengths[edge].max())[:2])
-    chosen, conv_strengths = strengths.argmax(1), strengths[:, : len(beta)]
-    for edge in sorted(kept, key=lambda edge: -conv_strengths[edge].max() / strengths[edge].max())[:min_convs]:
-        chosen[edge] = conv_strengths[edge].argmax()
-    cell = [[(names[chosen[edge]], EDGES[edge][0]) for edge in kept[2 * node : 2 * node + 2]] for node in range(NODES)]
-    convs = [{"pairs": [associations[best] for best in conv], "aggregation": aggregation} for conv in beta.argmax(-1)]
-    return Genotype.model_validate({"cell": cell, "convs": convs})
+    chosen = _strongest_operations(strengths[kept], len(beta), min_convs)
+    edges = [(operation, EDGES[edge][0]) for operation, edge in zip(chosen, kept, strict=True)]
+    cell = tuple(zip(edges[::2], edges[1::2], strict=True))
+    return Genotype(cell=cell, convs=_strongest_convs(beta, associations, aggregation))
 
 
 def _genotype(cell: list[list[Edge]], *convs: list[str]) -> Genotype:
@@ -108,7 +175,7 @@ def _in_fixed_cell(*convs: dict[str, Any]) -> Genotype:
     return Genotype.model_validate({"cell": cell, "convs": convs})
 
 
-NAMED = {
+NAMED: dict[str, Genotype | Chain] = {
     "fixed": _in_fixed_cell({"pairs": ["e3", "e2", "e4"]}, {"pairs": ["e3", "e5", "e3"]}),
     # The convolutions of earlier networks, as the paper's Table 2 expresses them.
     "pointnet++": _in_fixed_cell({"pairs": ["e2"]}),
@@ -116,6 +183,8 @@ NAMED = {
     "rs-cnn": _in_fixed_cell({"pairs": [["e1", "e2", "e3", "e4"]]}),
     "pointweb": _in_fixed_cell({"pairs": [["e1", "e3"]], "aggregation": "sum"}),
     "pointwise-cnn": _in_fixed_cell({"pairs": [["e1", "e5"]], "aggregation": "sum"}),
+    # The control of the staged skeleton: DeLA's blocks, with no searched convolution.
+    "gather-max": Chain(blocks=("max", "max", "mlp")),
     # docs/method.md has the commands that found these.
     "found-fast": _genotype(
         [[("conv1", 0), ("mlp", 1)], [("conv0", 0), ("skip", 1)], [("conv0", 1), ("conv0", 2)]],

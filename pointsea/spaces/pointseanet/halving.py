@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from pointsea.records.schema import EpochResult
-from pointsea.spaces.pointseanet.genotype import Genotype
-from pointsea.spaces.pointseanet.network import Network
+from pointsea.spaces.pointseanet.genotype import Chain, Genotype
 from pointsea.spaces.pointseanet.settings import SearchSettings
+from pointsea.spaces.pointseanet.skeletons import build_network
 from pointsea.spaces.space import Work
 from pointsea.training.batch_loader import BatchLoader
 from pointsea.training.learner import Learner
@@ -35,14 +35,14 @@ def rung_sizes(finalists: int) -> list[int]:
 class SuccessiveHalving(Learner, Work):
     """Each epoch is one rung: the remaining finalists train on, and the half with the higher loss is dropped."""
 
-    def __init__(self, settings: SearchSettings, finalists: Sequence[Genotype], problem: Problem) -> None:
+    def __init__(self, settings: SearchSettings, finalists: Sequence[Genotype | Chain], problem: Problem) -> None:
         self.finalists, self.sizes, self.steps_per_epoch = finalists, rung_sizes(len(finalists)), settings.heat_steps
         steps = len(self.sizes) * self.steps_per_epoch
         steady = {"warmup": min(0.5, _WARMUP_STEPS / steps), "min_lr": settings.lr, "dropout": 0.0}
         recipe = settings.model_copy(update=steady | {"epochs": len(self.sizes)})
         super().__init__(recipe, problem, "search")
         self.batches = BatchLoader(self, "heats", self.training_samples(problem.dataset.splits["train"]))
-        self.networks = [Network.of(genotype, recipe, problem.task).to(problem.device) for genotype in finalists]
+        self.networks = [build_network(genotype, recipe, problem.task).to(problem.device) for genotype in finalists]
         common = {name: value for name, value in self.networks[0].state_dict().items() if ".operations." not in name}
         for network in self.networks:  # equal starting weights outside the edges make the comparison less noisy
             network.load_state_dict(common, strict=False)

@@ -1,4 +1,4 @@
-"""PointSeaNet's network: a stem, a stack of cells and a head.
+"""PointSeaNet's network in the paper's stacked skeleton: a stem, a stack of cells and a head.
 
 A genotype's network and the supernet differ only in their cells' edges. A genotype has two operations for each node,
 and the supernet has every operation from every earlier state.
@@ -21,7 +21,7 @@ from pointsea.ops.pool import pool
 from pointsea.ops.sampling import cache_order
 from pointsea.spaces.network import TaskNetwork
 from pointsea.spaces.pointseanet.conv import PointSeaConv
-from pointsea.spaces.pointseanet.genotype import EDGES, NODES, Convolution, Genotype, operations
+from pointsea.spaces.pointseanet.genotype import EDGES, NODES, Convolution, Genotype, conv_number, operations
 from pointsea.spaces.pointseanet.heads import CloudHead, PointHead
 from pointsea.spaces.pointseanet.resolution import Downsampling, PatchStem, Upsampling
 from pointsea.spaces.pointseanet.settings import SearchSettings, Shape
@@ -42,13 +42,13 @@ class CellEdge(NamedTuple):
     @property
     def conv(self) -> int | None:
         """The number of the operation among the genotype's convolutions, or None if it is not one."""
-        return int(self.operation.removeprefix("conv")) if self.operation.startswith("conv") else None
+        return conv_number(self.operation)
 
 
 class Mixture(NamedTuple):
     """The supernet's architecture for one step."""
 
-    strengths: Tensor  # the weight of each operation on each edge, in one row (equation 6)
+    strengths: Tensor  # the weight of each operation on each edge or block, in one row (equation 6)
     convs: Sequence[dag.Choice] | Tensor  # named associations, or relaxed ones [convs, pairs, 5] (equation 7)
 
 
@@ -160,8 +160,7 @@ class Network(TaskNetwork):
     def supernet(cls, settings: SearchSettings, task: Task) -> "Network":
         """Build the network with every operation on every edge, in the order of theta's entries."""
         edges = [CellEdge(operation, *edge) for edge in EDGES for operation in operations(settings.convs)]
-        blank = Convolution(pairs=(("e1",),) * len(dag.pairs(settings.levels)), aggregation=settings.aggregation)
-        return cls(edges, [blank] * settings.convs, settings, task)
+        return cls(edges, settings.blank_convs(), settings, task)
 
     def forward(self, batch: Batch, mixture: Mixture | None = None) -> Tensor:
         """Return the task's outputs for the batch. A supernet needs the `mixture` of its operations."""

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from pointsea.layers import Dense
 from pointsea.ops.device import full_precision
-from pointsea.ops.graph import Clouds
+from pointsea.ops.graph import Clouds, Graph
 from pointsea.ops.knn import nearest
 from pointsea.ops.norm import LINEAR, normalise
 from pointsea.ops.pool import INTERPOLATED, interpolate, pool
@@ -21,6 +21,11 @@ class Patches(NamedTuple):
     centres: Clouds
     rows: Tensor  # [M]: where the centres are among the N points
     members: Tensor  # [M, k]: each centre's nearest among the N points
+
+
+def _distance_macs(these: Clouds, those: Clouds) -> int:
+    """Count the multiply-accumulates of all distances between two sets of points of the same clouds."""
+    return 3 * int(torch.tensor(these.offsets).diff() @ torch.tensor(those.offsets).diff())
 
 
 class Downsampling(nn.Module):
@@ -37,7 +42,32 @@ class Downsampling(nn.Module):
 
     def macs(self, clouds: Clouds) -> int:
         """Count the multiply-accumulates. Sampling and the search each measure every centre against its cloud."""
-        return 2 * 3 * int(torch.tensor(clouds.offsets).diff().square().sum()) // self.stride
+        return 2 * _distance_macs(clouds, clouds) // self.stride
+
+
+class GraphDownsampling(nn.Module):
+    """Picks centres as `Downsampling` does, but takes their patches from the points' graph, which saves a search."""
+
+    def __init__(self, stride: int, fewest: int) -> None:
+        super().__init__()
+        self.stride, self.fewest = stride, fewest
+
+    def forward(self, clouds: Clouds, graph: Graph) -> Patches:
+        rows, offsets = downsample(clouds, self.stride, self.fewest)
+        return Patches(Clouds(clouds.points.index_select(0, rows), offsets), rows, graph.index.index_select(0, rows))
+
+    def macs(self, clouds: Clouds, _: Graph) -> int:
+        return _distance_macs(clouds, clouds) // self.stride
+
+
+class Unpooling(nn.Module):
+    """Gives each fine point the features of its nearest coarse point."""
+
+    def forward(self, x: Tensor, coarse: Clouds, fine: Clouds) -> Tensor:
+        return x.index_select(0, nearest(coarse, fine, 1)[:, 0])
+
+    def macs(self, _: Tensor, coarse: Clouds, fine: Clouds) -> int:
+        return _distance_macs(coarse, fine)
 
 
 class PatchStem(nn.Module):

@@ -1,8 +1,8 @@
 """PointSeaNet's differentiable search: first-order bilevel optimisation (equation 5).
 
 The supernet's weights learn on one half of the training data, and its architecture on the other. The architecture is
-two arrays of logits: theta weighs the operations on each edge of the cell, and beta the associations of each pair in
-each convolution.
+two arrays of logits: theta weighs the operations on each edge of the cell, or in each block of the chain, and beta the
+associations of each pair in each convolution.
 """
 
 import json
@@ -18,10 +18,11 @@ from torch import Tensor, nn
 from pointsea.ops import dag
 from pointsea.ops.device import to_device
 from pointsea.records.schema import EpochResult, Run
-from pointsea.spaces.pointseanet.genotype import EDGES, operations
-from pointsea.spaces.pointseanet.network import Mixture, Network
+from pointsea.spaces.pointseanet.genotype import operations
+from pointsea.spaces.pointseanet.network import Mixture
 from pointsea.spaces.pointseanet.sampling import Weights, draw_finalists
 from pointsea.spaces.pointseanet.settings import SearchSettings
+from pointsea.spaces.pointseanet.skeletons import build_supernet
 from pointsea.spaces.space import GenotypeJson, Work
 from pointsea.training.batch_loader import BatchLoader
 from pointsea.training.learner import Learner
@@ -62,11 +63,8 @@ class BilevelSearch(Learner, Work):
     def __init__(self, settings: SearchSettings, problem: Problem) -> None:
         super().__init__(settings, problem, "search")
         self.settings, device = settings, problem.device
-        shapes = {
-            "theta": (len(EDGES), len(operations(settings.convs)) + 1),
-            "beta": settings.candidates().shape,
-        }
-        self.supernet = Network.supernet(settings, problem.task).to(device)
+        shapes = {"theta": settings.theta_shape, "beta": settings.candidates().shape}
+        self.supernet = build_supernet(settings, problem.task).to(device)
         self._trainable = [weight for weight in self.supernet.parameters() if weight.requires_grad]
         self.logits = nn.ParameterDict({name: 1e-3 * torch.randn(shape) for name, shape in shapes.items()}).to(device)
         self.ruled_out = torch.from_numpy(~settings.candidates()).to(device)
@@ -94,7 +92,9 @@ class BilevelSearch(Learner, Work):
 
     def mixture(self, chosen: Tensor | None = None) -> Mixture:
         """Return the architecture as softmax weights. `chosen`, [convs, pairs], fixes each pair's association."""
-        strengths = self.logits["theta"].softmax(-1)[:, :-1].flatten()
+        strengths = (
+            self.logits["theta"].softmax(-1)[:, : len(operations(self.settings.convs))].flatten()
+        )  # without `zero`
         if chosen is None:
             return Mixture(strengths, self.beta.softmax(-1) @ self.to_all_associations)
         # Reading the choice would wait for a GPU, and as one-hot weights it can stay there. A CPU compiles a kernel for

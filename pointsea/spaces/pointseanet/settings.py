@@ -9,17 +9,31 @@ from pydantic import Field, field_validator, model_validator
 from pointsea import settings as base
 from pointsea.errors import InputError
 from pointsea.ops import dag
-from pointsea.settings import Flat, Fraction, UsedByRandomGenotype, UsedFrom, as_list, flatten
-from pointsea.spaces.pointseanet.genotype import Genotype
+from pointsea.settings import Added, Flat, Fraction, UsedByRandomGenotype, UsedFrom, as_list, flatten
+from pointsea.spaces.pointseanet.genotype import EDGES, MAX_BLOCKS, Convolution, operations, parse_genotype
 
 _MAX_WIDTH = 2048
+# The settings that only one skeleton has.
+_SKELETON_OF = {
+    "graph": "stacked",
+    "relative": "stacked",
+    "depth": "staged",
+    "bottleneck": "staged",
+    "blocks": "staged",
+}
 
 
 class Shape(base.Recipe):
     """The sizes of one stage's network that its genotype does not give."""
 
+    skeleton: Annotated[Literal["stacked", "staged"], UsedByRandomGenotype, Added] = "stacked"
+    """The network around the searched parts: `stacked` cells as in the paper, or `staged` residual blocks."""
+    depth: Annotated[int, Added] = Field(1, ge=1, le=16)
+    """In the staged skeleton, how many times each stage repeats the genotype's blocks."""
+    bottleneck: Annotated[int, Added] = Field(1, ge=1, le=16)
+    """In the staged skeleton, the factor by which a searched convolution is narrower than its stage."""
     cells: int = Field(ge=1, le=64)
-    """The number of cells in the network."""
+    """The number of cells in the network or, in the staged skeleton, of stages."""
     width: int = Field(ge=1, le=_MAX_WIDTH)
     """The number of channels of each state in the first cell. Multiples of 16 are fastest."""
     k: int = Field(ge=1)
@@ -74,8 +88,10 @@ class SearchSettings(base.SearchRecipe, Shape):
     """An association that every convolution starts with, if it is a candidate. `e3` is centre minus neighbour."""
     convs: Annotated[int, UsedByRandomGenotype] = Field(2, ge=1, le=64)
     """The number of different convolutions to search for."""
+    blocks: Annotated[int, UsedByRandomGenotype, Added] = Field(3, ge=1, le=MAX_BLOCKS)
+    """In the staged skeleton, the number of blocks whose operations are searched for."""
     min_convs: Annotated[int, UsedFrom("search"), UsedByRandomGenotype] = Field(0, ge=0, le=6)
-    """The fewest of a cell's six edges that must be convolutions."""
+    """The fewest of a cell's six edges, or of the staged skeleton's `blocks`, that must be convolutions."""
     levels: Annotated[int, UsedByRandomGenotype] = Field(2, ge=1, le=dag.MAX_LEVELS)
     """The depth of a convolution's graph. 1, 2 and 3 levels have 1, 3 and 10 pairs of nodes."""
     aggregation: Annotated[dag.Aggregation, UsedByRandomGenotype] = "max"
@@ -87,11 +103,21 @@ class SearchSettings(base.SearchRecipe, Shape):
     arch_weight_decay: float = Field(1e-3, ge=0)
     """The weight decay of the architecture weights."""
     max_cost: Annotated[int | None, UsedFrom("search"), UsedByRandomGenotype] = Field(None, ge=1)
-    """The most multiply-adds that a cell may spend on each point, in units of width squared."""
+    """The most multiply-adds that a cell, or a chain of blocks, may spend on each point, in units of width squared."""
     finalists: Annotated[int, UsedFrom("search")] = Field(1, ge=1, le=256)
     """How many genotypes are drawn from the supernet and compared by successive halving. 1 keeps the strongest."""
     heat_steps: Annotated[int, UsedFrom("search")] = Field(64, ge=1)
     """The steps that each finalist trains before the worse half is dropped, in each rung of successive halving."""
+
+    @property
+    def theta_shape(self) -> tuple[int, int]:
+        """The shape of the operations' weights. A cell's edges may also be `zero`, which for a block is `skip`."""
+        count = len(operations(self.convs))
+        return (self.blocks, count) if self.skeleton == "staged" else (len(EDGES), count + 1)
+
+    def blank_convs(self) -> list[Convolution]:
+        """Return convolutions with the supernet's matrices, whose associations each step then replaces."""
+        return [Convolution(pairs=(("e1",),) * len(dag.pairs(self.levels)), aggregation=self.aggregation)] * self.convs
 
     def candidates(self) -> NDArray[np.bool_]:
         """Return a mask of the associations that each pair may take, of shape [convs, pairs, associations]."""
@@ -106,6 +132,12 @@ class SearchSettings(base.SearchRecipe, Shape):
         """Sort the names and drop repeats, so that the order in which they are written changes nothing."""
         names = as_list(names)
         return sorted(set(map(str, names))) if isinstance(names, list | tuple) else names
+
+    @model_validator(mode="after")
+    def _convs_fit(self) -> Self:
+        if self.skeleton == "staged" and self.min_convs > self.blocks:
+            raise ValueError(f"min_convs ({self.min_convs}) is above the number of blocks ({self.blocks})")
+        return self
 
 
 class RetrainSettings(base.RetrainRecipe, Shape):
@@ -123,16 +155,25 @@ class PointSeaNetSettings(base.Settings):
     """The settings of the final training."""
 
     def applies(self, key: str) -> bool:
-        if self.genotype == "random" and key == "search.k":
-            return self.search.max_cost is not None  # a cell's cost depends on k
         stage, _, name = key.rpartition(".")
+        if name in _SKELETON_OF and getattr(self, stage).skeleton != _SKELETON_OF[name]:
+            return False
+        if self.genotype == "random" and key in ("search.k", "search.bottleneck"):
+            return self.search.max_cost is not None  # a genotype's cost depends on both
         if name == "patch" and getattr(self, stage).stem_stride == 1:
             return False
         conditions = {"search.epsilon": self.search.epsilon_greedy, "search.heat_steps": self.search.finalists > 1}
         return super().applies(key) and conditions.get(key, True)
 
+    @model_validator(mode="after")
+    def _one_skeleton(self) -> Self:
+        searched, retrained = self.search.skeleton, self.retrain.skeleton
+        if self.genotype in (None, "random") and searched != retrained:
+            raise ValueError(f"search.skeleton ({searched}) and retrain.skeleton ({retrained}) must be the same")
+        return self
+
     def check_limits(self, genotype: dict[str, Any] | None) -> None:
-        from pointsea.spaces.pointseanet.sampling import cell_cost, least_cost  # which imports this module
+        from pointsea.spaces.pointseanet.sampling import genotype_cost, least_cost  # which imports this module
 
         search = self.search
         if search.max_cost is None:
@@ -140,7 +181,7 @@ class PointSeaNetSettings(base.Settings):
         if genotype is None:
             cost, what = least_cost(search), f"a cell with {search.min_convs} convolutions (search.min_convs)"
         else:
-            cost, what = cell_cost(Genotype.model_validate(genotype), search.k), f"the genotype {self.genotype}"
+            cost, what = genotype_cost(parse_genotype(genotype), search), f"the genotype {self.genotype}"
         if cost > search.max_cost:
             raise InputError(f"search.max_cost is {search.max_cost}, but {what} needs {cost}")
 
@@ -176,6 +217,15 @@ PRESETS: dict[str, Flat] = {
         | {"first_pair": "e3", "min_convs": 2, "max_cost": 26},  # the cost of two full convolutions
         {"points": 1024, "patch": 24, "cells": 2, "stride": 4, "width": 32, "growth": 2, "embedding": 256}
         | {"epochs": 60, "lr": 5e-3, "warmup": 0.1, "weight_decay": 0.1, "dropout": 0.3, "weight_average": 0.998},
+    ),
+    "staged": _stages(
+        _CPU
+        | {"skeleton": "staged", "cells": 3, "stride": 4, "growth": 2, "k": 12, "width": 32, "bottleneck": 4}
+        | {"points": 512, "embedding": 256, "batch": 16, "dropout": 0.0, "label_smoothing": 0.1}
+        | {"optimizer": "muon", "lr": 6e-3, "warmup": 0.1, "decay_biases": False},
+        {"points": 128, "cells": 2, "k": 8, "embedding": 64, "epochs": 2, "arch_lr": 1e-2, "arch_warmup": 0.5}
+        | {"first_pair": "e3", "min_convs": 2, "finalists": 4},
+        {"epochs": 16},
     ),
     "tiny": _stages(
         _CPU | {"points": 64, "cells": 1, "width": 16, "k": 8, "embedding": 128, "lr": 1e-2, "dropout": 0.1},

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 
 from pointsea.ops import dag
-from pointsea.spaces.pointseanet.genotype import NAMED, NODES, Genotype
+from pointsea.spaces.network import TaskNetwork
+from pointsea.spaces.pointseanet.genotype import NAMED, NODES, parse_genotype
 from pointsea.spaces.pointseanet.halving import SuccessiveHalving, rung_sizes
-from pointsea.spaces.pointseanet.network import Network
 from pointsea.spaces.pointseanet.presenter import PointSeaNetPresenter
 from pointsea.spaces.pointseanet.sampling import draw_finalists, uniform
 from pointsea.spaces.pointseanet.search import BilevelSearch, final_weights
 from pointsea.spaces.pointseanet.settings import PRESETS, TASK_PRESETS, PointSeaNetSettings
+from pointsea.spaces.pointseanet.skeletons import build_network
 from pointsea.spaces.space import Finished, GenotypeJson, RoundPlan, Space, Work
 from pointsea.tasks.task import Task
 from pointsea.training.problem import Problem
@@ -32,14 +33,14 @@ class PointSeaNet(PointSeaNetPresenter, Space[PointSeaNetSettings]):
     named_genotypes = {name: genotype.model_dump(mode="json") for name, genotype in NAMED.items()}
 
     def read_genotype(self, parsed: Any) -> GenotypeJson:
-        return Genotype.model_validate(parsed).model_dump(mode="json")
+        return parse_genotype(parsed).model_dump(mode="json")
 
     def random_genotype(self, settings: PointSeaNetSettings, problem: Problem) -> GenotypeJson:
         search, random = settings.search, np.random.default_rng(problem.seed)
         return draw_finalists(uniform(search), search, random, count=1, strongest=False)[0].model_dump(mode="json")
 
     def heavy_genotype(self, settings: PointSeaNetSettings, problem: Problem) -> GenotypeJson:
-        """Put a convolution on every edge, with the associations that store the most for the backward pass."""
+        """Make every operation a convolution, with the associations that store the most for the backward pass."""
         search = settings.search
         if search.max_cost:
             return self.random_genotype(settings, problem)
@@ -47,7 +48,13 @@ class PointSeaNet(PointSeaNetPresenter, Space[PointSeaNetSettings]):
         later = "e5" if "e5" in allowed else allowed[0]
         pairs = [allowed[0], *[later] * (len(dag.pairs(search.levels)) - 1)]
         cell = [[("conv0", 0), ("conv0", node + 1)] for node in range(NODES)]
-        return self.read_genotype({"cell": cell, "convs": [{"pairs": pairs, "aggregation": search.aggregation}]})
+        form = {"blocks": ["conv0"] * search.blocks} if search.skeleton == "staged" else {"cell": cell}
+        return self.read_genotype(form | {"convs": [{"pairs": pairs, "aggregation": search.aggregation}]})
+
+    def adapted_genotype(self, genotype: GenotypeJson, settings: PointSeaNetSettings) -> GenotypeJson:
+        if settings.retrain.skeleton == "staged":
+            return parse_genotype(genotype).as_chain().model_dump(mode="json")
+        return genotype
 
     def rounds(self, settings: PointSeaNetSettings) -> list[RoundPlan]:
         supernet = RoundPlan("supernet", 1, settings.of_round("supernet"), "search")
@@ -69,8 +76,8 @@ class PointSeaNet(PointSeaNetPresenter, Space[PointSeaNetSettings]):
         search = settings.search
         return sum(rung_sizes(search.finalists)) * search.heat_steps * _FINALIST_SHARE
 
-    def network(self, genotype: GenotypeJson, settings: PointSeaNetSettings, task: Task) -> Network:
-        return Network.of(Genotype.model_validate(genotype), settings.retrain, task)
+    def network(self, genotype: GenotypeJson, settings: PointSeaNetSettings, task: Task) -> TaskNetwork:
+        return build_network(parse_genotype(genotype), settings.retrain, task)
 
 
 POINTSEANET = PointSeaNet()
