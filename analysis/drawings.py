@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from pointsea.analysis.templates import render
-
 
 @dataclass(frozen=True)
 class Node:
@@ -23,4 +21,6 @@ class Node:
 
 def graph(title: str, nodes: Sequence[Node]) -> str:
     """Return an SVG document that shows the nodes in one column, from top to bottom."""
+    from pointsea.analysis.templates import render  # workers import this module with their space, and never draw
+
     return render("graph.svg", title=title, nodes=nodes)

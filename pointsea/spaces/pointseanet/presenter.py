@@ -1,6 +1,9 @@
 """How PointSeaNet appears in the tables and the report. This module does not import torch."""
 
+from __future__ import annotations
+
 import json
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,12 +12,13 @@ from pointsea.analysis import figures
 from pointsea.analysis.drawings import Node, graph
 from pointsea.analysis.presenter import Presenter
 from pointsea.ops import dag
-from pointsea.records.schema import Run
-from pointsea.records.sweep import Trial
 from pointsea.spaces.pointseanet.genotype import EDGES, operations
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # these load pyarrow, which a process that only runs a network does not need
     import pandas as pd
+
+    from pointsea.records.schema import Run
+    from pointsea.records.sweep import Trial
 
 
 class PointSeaNetPresenter(Presenter):
@@ -23,10 +27,13 @@ class PointSeaNetPresenter(Presenter):
     legend = "In PointSeaNet, e1 to e5 are a, b, a − b, their distance, and a − mean of b. Faded nodes reach no output."
 
     def drawings(self, genotype: dict[str, Any]) -> dict[str, str]:
-        used = {operation for edges in genotype["cell"] for operation, _ in edges}
+        if "blocks" in genotype:
+            used, outline = set(genotype["blocks"]), {"blocks": graph("blocks", _block_nodes(genotype["blocks"]))}
+        else:
+            used = {operation for edges in genotype["cell"] for operation, _ in edges}
+            outline = {"cell": graph("cell", _cell_nodes(genotype["cell"]))}
         convs = {f"conv{number}": conv for number, conv in enumerate(genotype["convs"])}
-        drawings = {name: graph(name, _conv_nodes(conv)) for name, conv in convs.items() if name in used}
-        return {"cell": graph("cell", _cell_nodes(genotype["cell"]))} | drawings
+        return outline | {name: graph(name, _conv_nodes(conv)) for name, conv in convs.items() if name in used}
 
     def search_stages(self, trial: Trial) -> dict[str, Run | None]:
         """The stage `search` is the supernet's training, and `heats` is the successive halving that may follow it."""
@@ -43,22 +50,25 @@ class PointSeaNetPresenter(Presenter):
         return {"discretisation_gap": gap} if trial.plan.search_id else {}
 
     def plot_search(self, trial: Trial) -> list[figures.Picture]:
-        """Plot theta with a panel for each edge of the cell, and beta with one for each pair of each convolution."""
+        """Plot theta with a panel for each edge or block, and beta with one for each pair of each convolution."""
         supernet = self.search_stages(trial)["search"]
         if not (supernet and supernet.epochs):
             return []
         history = [json.loads(epoch.payload["architecture"]) for epoch in supernet.epochs]
         theta, beta = (np.array([weights[name] for weights in history]) for name in ("theta", "beta"))
         epochs, convs, pair_count, _ = beta.shape
-        edges = [f"x{source} → x{node + 2}" for source, node in EDGES]
+        if supernet.settings.get("search.skeleton") == "staged":
+            places, choices = [f"block {number}" for number in range(theta.shape[1])], [*operations(convs)]
+        else:
+            places, choices = [f"x{source} → x{node + 2}" for source, node in EDGES], [*operations(convs), "zero"]
         pairs = [f"conv{conv} (n{a}, n{b})" for conv in range(convs) for a, b in dag.pairs(dag.levels_of(pair_count))]
         associations = supernet.settings["search.associations"]
         return [
-            figures.panels("θ (softmax) by epoch", theta, edges, [*operations(convs), "zero"]),
+            figures.panels("θ (softmax) by epoch", theta, places, choices),
             figures.panels("β (softmax) by epoch", beta.reshape(epochs, len(pairs), -1), pairs, associations),
         ]
 
-    def plot_trials(self, trials: "pd.DataFrame") -> list[figures.Picture]:
+    def plot_trials(self, trials: pd.DataFrame) -> list[figures.Picture]:
         searches = trials.dropna(subset="discretisation_gap").drop_duplicates("search_id")
         if searches.empty:
             return []
@@ -74,6 +84,14 @@ def _cell_nodes(cell: list[Any]) -> list[Node]:
     for (first, a), (second, b) in cell:
         nodes.append(Node(f"x{len(nodes)} = {first}(x{a}) + {second}(x{b})", left=[a], right=[b]))
     return [*nodes, Node("concat(x1, x2, x3, x4)", "output", left=[1, 3], right=[2, 4])]
+
+
+def _block_nodes(blocks: list[str]) -> list[Node]:
+    """Return the chain of residual blocks that each stage of a staged network runs."""
+    nodes = [Node("x0: the stage's input", "input")]
+    for number, operation in enumerate(operation for operation in blocks if operation != "skip"):
+        nodes.append(Node(f"x{number + 1} = x{number} + {operation}(x{number})", left=[number]))
+    return [*nodes[:-1], replace(nodes[-1], role="output")]
 
 
 def _conv_nodes(conv: dict[str, Any]) -> list[Node]:
