@@ -2,7 +2,7 @@
 
 Ablations with the very same base form one *table*, whichever folders, datasets and seeds they come from. Tables of
 different tasks, each with its own base, are set side by side. All other sweeps' configs form the table `configs`.
-A *cell* pools the trials that differ in the seed alone. A config's *identity* is its settings as JSON.
+A *cell* has the experiments that differ in the seed alone. A config's *identity* is its settings as JSON.
 """
 
 import json
@@ -14,11 +14,11 @@ from typing import Any
 import pandas as pd
 
 from pointsea.analysis import published
-from pointsea.analysis.folds import pooled
-from pointsea.analysis.merge import Merged, Observation, counted, distinct_labels
+from pointsea.analysis.folds import Experiment, experiments, spreads
+from pointsea.analysis.merge import Merged, ScoreKey, counted, distinct_labels
 from pointsea.analysis.schema import frame
 from pointsea.analysis.stats import holm, mean_ranks, paired, summarise
-from pointsea.records.schema import CORRUPTIONS, Config, describe_changes
+from pointsea.records.schema import Config, describe_changes
 from pointsea.settings import Flat
 
 CONFIGS = "configs"
@@ -87,50 +87,51 @@ def _side_by_side(merged: Merged, tables: list[_Table]) -> list[list[_Table]]:
     return groups
 
 
-def _cell(group: list[Observation]) -> tuple[Row, dict[tuple[str, str], dict[int, float]]]:
-    """Return a cell's mean costs, and its scores by (split, metric) and then by seed."""
-    trial, metrics, held_out = group[0].trial, group[0].metrics, group[0].data.held_out
-    is_validated = not (trial.config.settings["retrain.refit"] or group[0].is_pooled)
-    splits = ["val"] * is_validated + [held_out, f"{held_out}_voted"]
-    scores: dict[tuple[str, str], dict[int, float]] = {(split, metric): {} for split in splits for metric in metrics}
-    scores |= {("search", metric): {} for metric in group[0].presenter.search_metrics(trial)}
+def _costs(group: list[Experiment]) -> Row:
+    """Return the mean costs of a cell's complete trials."""
     costs: dict[str, list[float]] = defaultdict(list)
-    for seen in group:
-        for key, value in seen.scores().items():
-            scores.setdefault(key, {})[seen.trial.plan.seed] = value
-        if seen.trial.state == "complete" and (run := seen.trial.run) and run.result:
-            costs["params"].append(run.result.params)
-            costs["macs"].append(run.result.macs)
-            costs["retrain_seconds"].append(run.seconds)
+    for seen in (seen for experiment in group if experiment.is_complete for seen in experiment.trials):
+        if seen.result and seen.trial.run:
+            costs["params"].append(seen.result.params)
+            costs["macs"].append(seen.result.macs)
+            costs["retrain_seconds"].append(seen.trial.run.seconds)
             if seen.trial.search:
                 costs["search_seconds"].append(sum(search.seconds for search in seen.trial.search_runs))
-    return {name: fmean(values) for name, values in costs.items()}, scores
+    return {name: fmean(values) for name, values in costs.items()}
+
+
+def _scores(group: list[Experiment]) -> dict[ScoreKey, dict[int, float]]:
+    """Return a cell's scores by (split, metric) and then by seed. One that it should have but lacks has no seeds."""
+    first = group[0].trials[0]
+    held_out, is_validated = first.data.held_out, not first.trial.config.settings["retrain.refit"]
+    splits = ["val"] * is_validated + [held_out, f"{held_out}_voted"]
+    scores: dict[ScoreKey, dict[int, float]] = {(split, metric): {} for split in splits for metric in first.metrics}
+    scores |= {("search", metric): {} for metric in first.presenter.search_metrics(first.trial)}
+    for experiment in group:
+        for key, value in experiment.scores.items():
+            scores.setdefault(key, {})[experiment.seed] = value
+    return scores
 
 
 def _statistics(merged: Merged, table: _Table) -> dict[str, list[Row]]:
     """Return each config's rows by its identity: one for each dataset, split and metric, compared with the base."""
-    groups: dict[tuple[str, str], list[Observation]] = defaultdict(list)
-    observations = counted(seen for seen in merged.observations if seen.sweep in table.sweeps)
-    for seen in (*observations, *pooled(observations)):
-        groups[seen.identity, seen.dataset].append(seen)
-    cells = {key: _cell(group) for key, group in groups.items()}
+    groups: dict[tuple[str, str], list[Experiment]] = defaultdict(list)
+    for experiment in experiments(merged, counted(seen for seen in merged.observations if seen.sweep in table.sweeps)):
+        groups[experiment.trials[0].identity, experiment.dataset].append(experiment)
+    cells = {key: _scores(group) for key, group in groups.items()}
     rows: dict[str, list[Row]] = defaultdict(list)
     families: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
-    for (identity, dataset), (costs, scores) in cells.items():
-        first = groups[identity, dataset][0]
-        score = next(iter(first.metrics))
-        directions = first.metrics | {f"{score}_{name}": first.metrics[score] for name in CORRUPTIONS}
-        for (split, metric), by_seed in scores.items():
-            row: Row = {"dataset": dataset, "task": first.task, "split": split, "metric": metric}
-            row |= {
-                "is_score": metric == score,
-                "direction": "min" if split == "search" else directions[metric],
-                **costs,
-            }
-            row |= summarise(list(by_seed.values()))._asdict()
-            row |= {"missing": len(groups[identity, dataset]) - len(by_seed), "synthetic": first.data.synthetic}
+    for (identity, dataset), group in groups.items():
+        first = group[0].trials[0]
+        about = {"dataset": dataset, "task": first.task, "synthetic": first.data.synthetic} | _costs(group)
+        over_folds = spreads(group)
+        for (split, metric), by_seed in cells[identity, dataset].items():
+            row: Row = about | {"split": split, "metric": metric, "is_score": metric == first.score_name}
+            row |= {"direction": "min" if split == "search" else first.direction(metric)}
+            row |= summarise(list(by_seed.values()))._asdict() | {"missing": len(group) - len(by_seed)}
+            row |= over_folds.get((split, metric), {})
             if table.base and identity != table.base:
-                delta, p = paired(by_seed, cells.get((table.base, dataset), ({}, {}))[1].get((split, metric), {}))
+                delta, p = paired(by_seed, cells.get((table.base, dataset), {}).get((split, metric), {}))
                 row |= {"delta": delta.mean, "delta_n": delta.n, "p_value": p}
                 row |= {"delta_ci_low": delta.ci_low, "delta_ci_high": delta.ci_high}
                 families[dataset, split, metric].append(row)

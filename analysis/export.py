@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
-from pointsea.analysis import frames, searches, text
+from pointsea.analysis import classes, folds, frames, searches, text
 from pointsea.analysis.ablations import ablations
 from pointsea.analysis.layout import Split, lay_out
 from pointsea.analysis.merge import Merged
@@ -25,6 +25,9 @@ def build_tables(merged: Merged) -> dict[str, pd.DataFrame]:
     return {
         "trials": frames.trials(merged),
         "scores": frames.scores(merged),
+        "classes": classes.classes(merged),
+        "predictions": classes.predictions(merged),
+        "pooled": folds.pooled(merged),
         "epochs": frames.epochs(merged),
         "configs": frames.configs(merged),
         "ablations": ablations(merged),

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from pointsea.analysis.folds import config_test_scores
 from pointsea.analysis.merge import GAP, Merged, Observation, counted
 from pointsea.analysis.schema import COLUMNS, frame, json_text, setting_column
 from pointsea.analysis.stats import summarise
@@ -12,7 +13,7 @@ from pointsea.records.schema import Epoch, Run, describe_changes, label
 
 
 def _trial_row(merged: Merged, observation: Observation) -> dict[str, Any]:
-    trial, metric, scores = observation.trial, merged.sweeps[observation.sweep].score_name, observation.scores()
+    trial, metric, scores = observation.trial, merged.sweeps[observation.sweep].score_name, observation.scores
     row = {setting_column(key): label(v) if isinstance(v, list) else v for key, v in trial.config.settings.items()}
     row |= {
         "sweep": observation.sweep,
@@ -21,6 +22,7 @@ def _trial_row(merged: Merged, observation: Observation) -> dict[str, Any]:
         "search_id": trial.plan.search_id,
         "state": trial.state,
         "dataset": observation.dataset,
+        "fold": observation.data.fold,
         "synthetic": observation.dataset in merged.synthetic,
         "seed": trial.plan.seed,
         "metric": metric,
@@ -53,8 +55,8 @@ def scores(merged: Merged) -> pd.DataFrame:
     """Return a row for each split and metric of each complete trial."""
     rows = []
     for seen in merged.observations:
-        about = {"sweep": seen.sweep, "trial": seen.trial.plan.id, "dataset": seen.dataset}
-        for (split, metric), value in seen.scores().items():
+        about = {"sweep": seen.sweep, "trial": seen.trial.plan.id, "dataset": seen.dataset, "fold": seen.data.fold}
+        for (split, metric), value in seen.scores.items():
             rows.append(about | {"split": split, "metric": metric, "value": value})
     return frame("scores", rows)
 
@@ -85,7 +87,7 @@ def epochs(merged: Merged) -> pd.DataFrame:
 
 
 def configs(merged: Merged) -> pd.DataFrame:
-    """Return a row for each config, with its means over seeds and datasets."""
+    """Return a row for each config, with its means over seeds and datasets. The test scores of folds are pooled."""
     rows = []
     for name, sweep in merged.sweeps.items():
         best, pareto = sweep.best(), sweep.pareto()
@@ -95,9 +97,9 @@ def configs(merged: Merged) -> pd.DataFrame:
             row |= {"best": config is best, "pareto": config.number in pareto, "controlled": not sweep.manifest.sampled}
             if state == "complete":
                 group = merged.by_config[name, config.number]
-                results = [seen.trial.run.result for seen in group if seen.trial.run and seen.trial.run.result]
+                results = [seen.result for seen in group if seen.result]
                 for cost in ("params", "macs", "latency"):
                     row[cost] = summarise([getattr(result, cost) for result in results]).mean
-                row |= {"val_score": sweep.mean_score(config), "test_score": sweep.mean_score(config, "test")}
+                row |= {"val_score": sweep.mean_score(config)} | config_test_scores(merged, name, config)
             rows.append(row)
     return frame("configs", rows)

@@ -1,5 +1,6 @@
 """Lays the long ablation table out for reading, with a row for each value and a column for each dataset and metric."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -48,10 +49,38 @@ class Layout:
     note: str
 
 
+def metric_name(metric: str) -> str:
+    """Return a metric's name for people to read. `class_accuracy` is known in many fields by another name."""
+    return "class_accuracy (balanced)" if metric == "class_accuracy" else metric
+
+
+def is_corrupted(metric: str) -> bool:
+    """Return whether a metric is the score on corrupted clouds, as `accuracy_rotated` is."""
+    return metric.rpartition("_")[2] in CORRUPTIONS
+
+
+def shortened(text: str) -> str:
+    """Cut each JSON object in some settings' text short, as the value of `genotype` may be a whole architecture."""
+    return re.sub(r'(\{"[^=]{30})[^=]{10,}\}', r"\1…}", text)
+
+
 def _mean(rows: list[Row], *names: str) -> float | None:
     """Return the mean of the sum of these columns, over the rows that have a score."""
     values = [sum(row[name] or 0 for name in names) for row in rows if row["n"]]
     return fmean(values) if values else None
+
+
+def pooling_note(rows: Sequence[Row]) -> str:
+    """Say how these rows' scores follow from those of the folds of a cross-validation."""
+    tested = [row for row in rows if row["split"].startswith("test")]
+    averaged = ", ".join(dict.fromkeys(row["metric"] for row in tested if row["pooling"] == "mean"))
+    sentences = ["Validation scores are means over the folds."] * any(row["split"] == "val" for row in rows)
+    if any(row["pooling"] == "counts" for row in tested):
+        exception = f", except {averaged}, for which they are means over the folds" if averaged else ""
+        sentences.append(f"Test scores are pooled from the folds' counts{exception}.")
+    elif tested:
+        sentences.append("Test scores are means over the folds.")
+    return " ".join(sentences)
 
 
 def _note(split: str, rows: list[Row], has_base: bool, sources: set[str]) -> str:
@@ -61,6 +90,8 @@ def _note(split: str, rows: list[Row], has_base: bool, sources: set[str]) -> str
         sentences.append("Errors are times 100, and lower is better.")
     if any(row["split"] != split for row in rows):
         sentences.append("A dataset marked (validation) has no test labels.")
+    if pooled := [row for row in rows if row.get("pooling")]:  # tables of release 0.1.0 lack this column
+        sentences.append(pooling_note(pooled))
     if has_base:
         marks = f"p is Holm-corrected within its column, and * marks p < {SIGNIFICANCE}"
         sentences.append(f"Δ is the seed-paired difference from the base; {marks}.")
@@ -99,7 +130,7 @@ def lay_out(
     shown = (ablations["split"] == split) | (~is_tested & (ablations["split"] == split.replace("test", "val")))
     tables: dict[tuple[str, bool], dict[tuple[str, str], list[Row]]] = defaultdict(lambda: defaultdict(list))
     for row in _records(ablations[shown & ablations["metric"].isin(metrics or known)]):
-        is_apart = not metrics and row["metric"].rpartition("_")[2] in CORRUPTIONS
+        is_apart = not metrics and is_corrupted(row["metric"])
         tables[row["table"], is_apart][row["factor"], row["value"]].append(row)
     return [
         _lay_out_table(f"{name}: robustness" if is_apart else name, split, lines, sources)
@@ -147,7 +178,8 @@ def _score(cell: Row | None) -> tuple[str, str]:
     count = f"n={cell['n']}" + (f", {cell['missing']} missing" if cell["missing"] else "")
     spread = "" if cell["std"] is None else f" ± {100 * cell['std']:.2f}"
     mean = f"{100 * cell['mean']:.2f}{spread}" if cell["n"] else ""
-    return mean, f"{_interval(cell['ci_low'], cell['ci_high'])} {count}".strip()
+    folds = "" if cell.get("fold_std") is None else f", SD {100 * cell['fold_std']:.2f} over {cell['folds']} folds"
+    return mean, f"{_interval(cell['ci_low'], cell['ci_high'])} {count}{folds}".strip()
 
 
 def _difference(cell: Row | None) -> tuple[str, str]:

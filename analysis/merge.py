@@ -3,18 +3,22 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from functools import cached_property
+from typing import NamedTuple, TypeVar
 
 from pointsea.analysis.presenter import Presenter, presenter_of
 from pointsea.errors import InputError
-from pointsea.records.schema import CORRUPTIONS, Config, DataRecord, Direction
+from pointsea.records.schema import CORRUPTIONS, Config, DataRecord, Direction, Manifest, Result
 from pointsea.records.store import Location
 from pointsea.records.sweep import Sweep, Trial
 from pointsea.settings import Flat
 
 Key = TypeVar("Key", bound=Hashable)
+
+ScoreKey = tuple[str, str]
+"""A split and a metric."""
 
 GAP = "discretisation_gap"
 
@@ -26,14 +30,12 @@ class Observation:
     sweep: str
     trial: Trial
     dataset: str
-    """The dataset's name, followed by its fingerprint if the folders use that name for different data."""
+    """The dataset's name, followed by what sets it apart if the folders use that name for different data or folds."""
     identity: str
-    """The settings as text. Trials with the same identity differ only in dataset or seed."""
+    """The settings as text. Trials with the same identity differ only in dataset, fold or seed."""
     data: DataRecord
     metrics: dict[str, Direction]
     """The task's metrics. The first is the score."""
-    is_pooled: bool = False
-    """Whether it combines the folds of a cross-validation."""
 
     @property
     def task(self) -> str:
@@ -45,25 +47,46 @@ class Observation:
         return presenter_of(self.trial.config.settings["method"])
 
     @property
-    def key(self) -> tuple[str, str, int]:
+    def key(self) -> tuple[str, str, str | None, int]:
         """Two observations with the same key are repeats of one experiment."""
-        return self.identity, self.dataset, self.trial.plan.seed
+        return self.identity, self.dataset, self.data.fold, self.trial.plan.seed
 
-    def scores(self) -> dict[tuple[str, str], float]:
-        """Return the scores by (split, metric). Only a complete trial has any."""
-        run = self.trial.run
-        if self.trial.state != "complete" or run is None or run.result is None:
-            return {}
-        score_name = next(iter(self.metrics))
-        scores: dict[tuple[str, str], float | None] = {}
-        for name, recorded in run.result.scores.items():
+    @property
+    def result(self) -> Result | None:
+        """The costs and scores of its network, if the trial is complete."""
+        return self.trial.run.result if self.trial.run and self.trial.state == "complete" else None
+
+    @property
+    def score_name(self) -> str:
+        """The name of the metric that is the score."""
+        return next(iter(self.metrics))
+
+    def direction(self, metric: str) -> Direction:
+        """Return whether a metric is better high or low.
+
+        The manifest lacks the scores on corrupted clouds, and those metrics that a stored sweep gains when a later
+        release resumes it. All of them go the way of the score.
+        """
+        return self.metrics.get(metric, self.metrics[self.score_name])
+
+    def keyed(self, by_split: Mapping[str, Mapping[str, float | None]]) -> dict[ScoreKey, float]:
+        """Key metrics as the tables do. Of `test_rotated` and its like, only the score is kept, as a metric of `test`."""
+        scores: dict[ScoreKey, float | None] = {}
+        for name, metrics in by_split.items():
             split, _, corruption = name.partition("_")
             if corruption in CORRUPTIONS:
-                scores[split, f"{score_name}_{corruption}"] = recorded.metrics[score_name]
+                scores[split, f"{self.score_name}_{corruption}"] = metrics.get(self.score_name)
             else:
-                scores |= {(name, metric): value for metric, value in recorded.metrics.items()}
-        scores |= {("search", metric): value for metric, value in self.presenter.search_metrics(self.trial).items()}
+                scores |= {(name, metric): value for metric, value in metrics.items()}
         return {key: value for key, value in scores.items() if value is not None}
+
+    @cached_property
+    def scores(self) -> dict[ScoreKey, float]:
+        """The scores by (split, metric). Only a complete trial has any."""
+        if self.result is None:
+            return {}
+        by_split = {name: recorded.metrics for name, recorded in self.result.scores.items()}
+        return self.keyed(by_split | {"search": self.presenter.search_metrics(self.trial)})
 
 
 def distinct_labels(keys: Iterable[Key], name: Callable[[Key], str], detail: Callable[[Key], str]) -> dict[Key, str]:
@@ -79,7 +102,7 @@ def distinct_labels(keys: Iterable[Key], name: Callable[[Key], str], detail: Cal
 
 def counted(observations: Iterable[Observation]) -> list[Observation]:
     """Drop repeats. For each key, keep the first observation that is complete, or else the first."""
-    chosen: dict[tuple[str, str, int], Observation] = {}
+    chosen: dict[Hashable, Observation] = {}
     for observation in observations:
         rival = chosen.get(observation.key)
         if rival is None or (observation.trial.state == "complete" != rival.trial.state):
@@ -97,6 +120,30 @@ def _covers(sweep: Sweep, other: Sweep) -> bool:
     )
 
 
+class _Data(NamedTuple):
+    """What makes two datasets the same: the user's name for it, its contents, and how it was split into folds."""
+
+    name: str
+    fingerprints: tuple[str, ...]
+    folds: str
+
+    @classmethod
+    def of(cls, manifest: Manifest, key: str) -> "_Data":
+        """Describe an entry of `manifest.data`. The folds that the spec made are all one dataset."""
+        record = manifest.data[key]
+        if record.fold is None or record.folds is None:
+            return cls(key, (record.fingerprint,), "")
+        name, count = record.folds
+        fingerprints = tuple(fold.fingerprint for fold in manifest.data.values() if fold.folds == record.folds)
+        return cls(name, fingerprints, describe_folds(record, count))
+
+
+def describe_folds(record: DataRecord, count: int) -> str:
+    """Say how a cross-validation's folds were made, as in `5 folds by patient`."""
+    column = f" of the column {record.fold_column}" if record.fold_column else ""
+    return f"{count} folds{column}" + (f" by {record.group}" if record.group else "")
+
+
 class Merged:
     """The trials of one or more sweeps. Of several copies of one folder, only the most advanced is kept.
 
@@ -105,6 +152,7 @@ class Merged:
         observations: All their trials.
         by_config: The same trials, by the sweep's name and the config's number.
         synthetic: The names of those datasets that are generated.
+        class_names: The names that `classes.class_names` has read so far, by the names of the sweep and the dataset.
     """
 
     def __init__(self, sources: Sequence[Location | Sweep]) -> None:
@@ -117,9 +165,12 @@ class Merged:
         names = distinct_labels(sweeps, lambda sweep: sweep.manifest.name, lambda sweep: sweep.store.name)
         self.sweeps = {name: sweep for sweep, name in names.items()}
 
-        data = {(name, record.fingerprint): record for sweep in sweeps for name, record in sweep.manifest.data.items()}
-        self._datasets = distinct_labels(data, lambda key: key[0], lambda key: key[1][:8])
-        self.synthetic = {self._datasets[key] for key, record in data.items() if record.synthetic}
+        self._data = {(sweep, key): _Data.of(sweep.manifest, key) for sweep in sweeps for key in sweep.manifest.data}
+        self._labels = distinct_labels(
+            self._data.values(), lambda data: data.name, lambda data: data.folds or data.fingerprints[0][:8]
+        )
+        self.synthetic = {self.dataset(sweep, key) for sweep, key in self._data if sweep.manifest.data[key].synthetic}
+        self.class_names: dict[tuple[str, str], list[str]] = {}
         self.by_config: dict[tuple[str, int], list[Observation]] = {}
         for name, sweep in self.sweeps.items():
             for config in sweep.configs.values():
@@ -131,8 +182,8 @@ class Merged:
         self.observations = [observation for group in self.by_config.values() for observation in group]
 
     def dataset(self, sweep: Sweep, name: str) -> str:
-        """Return the name that the tables give to one of a sweep's datasets."""
-        return self._datasets[name, sweep.manifest.data[name].fingerprint]
+        """Return the name that the tables give to one of a sweep's datasets, or to the dataset of one of its folds."""
+        return self._labels[self._data[sweep, name]] if name in sweep.manifest.data else name
 
     def settings(self, sweep: Sweep, config: Config) -> Flat:
         """Return the settings that apply to a config. A genotype and a search's dataset are identified by content."""

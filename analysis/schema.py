@@ -27,7 +27,7 @@ COLUMNS = {
     "trials": _columns(
         ("sweep trial", _TEXT),
         ("config", _INT),
-        ("search_id state dataset", _TEXT),
+        ("search_id state dataset fold", _TEXT),
         ("synthetic", _BOOL),
         ("task", _TEXT),
         ("seed", _INT),
@@ -41,7 +41,19 @@ COLUMNS = {
         ("threads", _INT),
         ("precision_used data_fingerprint versions", _TEXT),
     ),
-    "scores": _columns(("sweep trial dataset split metric", _TEXT), ("value", _FLOAT)),
+    "scores": _columns(("sweep trial dataset fold split metric", _TEXT), ("value", _FLOAT)),
+    "classes": _columns(
+        ("sweep trial dataset fold split class", _TEXT), ("support", _INT), ("precision recall f1 iou", _FLOAT)
+    ),
+    "predictions": _columns(("sweep trial dataset fold split file truth predicted", _TEXT), ("confidence", _FLOAT)),
+    "pooled": _columns(
+        ("sweep", _TEXT),
+        ("config seed", _INT),
+        ("dataset split metric pooling", _TEXT),
+        ("value", _FLOAT),
+        ("folds", _INT),
+        ("fold_mean fold_std fold_min fold_max", _FLOAT),
+    ),
     "epochs": _columns(
         ("sweep trial search_id stage", _TEXT),
         ("epoch", _INT),
@@ -52,7 +64,7 @@ COLUMNS = {
         ("sweep", _TEXT),
         ("config", _INT),
         ("changes state", _TEXT),
-        ("val_score test_score params macs latency", _FLOAT),
+        ("val_score test_score test_score_voted params macs latency", _FLOAT),
         ("best pareto controlled", _BOOL),
     ),
     "ablations": _columns(
@@ -64,7 +76,9 @@ COLUMNS = {
         ("delta_n", _INT),
         ("delta_ci_low delta_ci_high p_value p_holm mean_rank", _FLOAT),
         ("params macs search_seconds retrain_seconds published", _FLOAT),
-        ("published_source", _TEXT),
+        ("published_source pooling", _TEXT),
+        ("folds", _INT),
+        ("fold_mean fold_std fold_min fold_max", _FLOAT),
     ),
     "candidates": _columns(
         ("sweep dataset round piece state reason genotype", _TEXT),
@@ -95,7 +109,7 @@ def json_text(value: object) -> str | None:
 
 def frame(
     table: str,
-    content: Iterable[Mapping[str, Any]] | dict[str, list[Any]],
+    content: Iterable[Mapping[str, Any]] | dict[str, Any],
     settings: Mapping[str, ValueType] | None = None,
 ) -> pd.DataFrame:
     """Return one of the tables with exactly its columns and their types. Values that are not given are null.

@@ -13,6 +13,7 @@ import pandas as pd
 from pointsea.analysis.merge import Merged
 from pointsea.analysis.schema import frame
 from pointsea.analysis.stats import explained_variance, summarise
+from pointsea.records.counts import totals_of
 from pointsea.records.schema import Dimension, label
 from pointsea.records.sweep import Sweep
 
@@ -39,13 +40,15 @@ def _group(dimension: Dimension, points: list[tuple[Any, float]]) -> dict[str, l
 
 def _one_sample(sweep: Sweep) -> float:
     """Return the most that one validation cloud adds to an accuracy, or 0 for scores that do not move in steps."""
-    if sweep.score_name != "accuracy":
+    scored = next((config for config in sweep.configs.values() if sweep.mean_score(config) is not None), None)
+    if scored is None or sweep.score_name not in ("accuracy", "class_accuracy", "balanced_accuracy"):
         return 0.0
-    for config in sweep.configs.values():
-        if sweep.mean_score(config) is not None:
-            results = [trial.run.result for trial in sweep.trials_of(config) if trial.run and trial.run.result]
-            return max((1 / size for result in results if (size := np.sum(result.scores["val"].counts))), default=0.0)
-    return 0.0
+    steps = [0.0]
+    for run in (trial.run for trial in sweep.trials_of(scored)):
+        if run and run.result and (totals := totals_of(scored.settings["task"], run.result.scores["val"])) is not None:
+            supports = totals[1][totals[1] > 0]
+            steps.append(1 / (supports.sum() if sweep.score_name == "accuracy" else len(supports) * supports.min()))
+    return max(steps)
 
 
 def slices_and_importances(merged: Merged) -> tuple[pd.DataFrame, pd.DataFrame]:

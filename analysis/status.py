@@ -1,17 +1,15 @@
 """Sums up where a sweep stands, for `status` and for the end of a run."""
 
-import logging
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pandas as pd
 
 from pointsea.analysis import frames
+from pointsea.analysis.answer import Outcome, model_of, outcomes
 from pointsea.analysis.merge import Merged
-from pointsea.records.schema import Config, State
-from pointsea.records.sweep import Sweep, Trial, lost_model
-
-_log = logging.getLogger(__name__)
+from pointsea.records.schema import Quantity, State
+from pointsea.records.sweep import Trial
 
 
 @dataclass(frozen=True)
@@ -29,10 +27,14 @@ class Status:
             trial has is left out.
         running: A line on how far each running trial has come, by the trial's id.
         trials: The `trials` table of docs/formats.md, with a row for each trial.
-        configs: The `configs` table, the best on validation first. It also has the mean `test_score_voted`.
-        best_model: The model file of the best config, for its first dataset and seed, which `load_model` opens. It is
-            None if no config is the best yet, or if that file is lost.
+        configs: The `configs` table, the best on validation first.
+        best_model: The model of the best config, for its first dataset and seed, which `load_model` opens. With
+            `folds` it is their ensemble: one file after `train`, and the sweep's folder after a sweep. It is None if
+            no config is the best yet, or if a file is lost.
         out_of_time: Whether this launch ended because its time budget was spent.
+        best_outcomes: For each dataset, the best config's metrics and each class's scores.
+        ensemble_size: The number of networks that `best_model` averages. It is 1 without `folds`.
+        objectives: What the sweep optimises, out of `score`, `params`, `macs` and `latency`.
     """
 
     name: str
@@ -44,6 +46,9 @@ class Status:
     configs: pd.DataFrame
     best_model: str | None
     out_of_time: bool = False
+    best_outcomes: list[Outcome] = field(default_factory=list)
+    ensemble_size: int = 1
+    objectives: tuple[Quantity, ...] = ("score",)
 
     @property
     def succeeded(self) -> bool:
@@ -61,22 +66,14 @@ def _position(trial: Trial) -> str:
     return text + (f", {epochs[-1].seconds * (total - len(epochs)) / 60:.1f} min left in this stage" if epochs else "")
 
 
-def _best_model(sweep: Sweep, best: Config) -> str | None:
-    """Return the path of the best config's first model, or warn that it is lost."""
-    trial = sweep.trials_of(best)[0]
-    if (name := sweep.intact_model(trial)) is None:
-        _log.warning("%s", lost_model(trial))
-    return name and sweep.store.where(name)
-
-
 def status_of(merged: Merged, out_of_time: bool = False) -> Status:
     """Return the status of the one sweep in `merged`."""
-    (sweep,), trials = merged.sweeps.values(), [observation.trial for observation in merged.observations]
+    ((name, sweep),), trials = merged.sweeps.items(), [observation.trial for observation in merged.observations]
     counts = Counter(trial.state for trial in trials)
     counts["pending"] += sweep.manifest.trial_count - len(trials)
-    voted = [sweep.mean_score(config, "test_voted") for config in sweep.configs.values()]
-    configs = frames.configs(merged).assign(test_score_voted=pd.Series(voted, dtype=float))
-    best = [sweep.configs[number] for number in configs.loc[configs["best"], "config"]]
+    configs = frames.configs(merged)
+    best = next((sweep.configs[number] for number in configs.loc[configs["best"], "config"]), None)
+    model, ensemble_size = model_of(sweep, best) if best else (None, 1)
     order = list(dict.fromkeys([*(config.number for config in sweep.ranked()), *sweep.configs]))
     return Status(
         name=sweep.manifest.name,
@@ -86,6 +83,9 @@ def status_of(merged: Merged, out_of_time: bool = False) -> Status:
         running={trial.plan.id: _position(trial) for trial in trials if trial.state == "running"},
         trials=frames.trials(merged),
         configs=configs.set_index(configs["config"].to_numpy(int)).loc[order].reset_index(drop=True),
-        best_model=_best_model(sweep, best[0]) if best else None,
+        best_model=model,
         out_of_time=out_of_time,
+        best_outcomes=outcomes(merged, name, best) if best else [],
+        ensemble_size=ensemble_size,
+        objectives=tuple(dict.fromkeys(objective.quantity for objective in sweep.manifest.objectives)),
     )

@@ -10,6 +10,7 @@ from pointsea.spreadsheet import csv_text
 
 _STATISTICS = ["mean", "std", "n", "missing", "ci_low", "ci_high"]
 _STATISTICS += ["delta", "delta_n", "delta_ci_low", "delta_ci_high", "p_holm"]
+_OF_FOLDS = ["pooling", "folds", "fold_std"]
 
 
 @lru_cache(4096)  # most cells of a long table are repeated
@@ -84,6 +85,7 @@ def wide_csv(layouts: list[Layout]) -> str:
             row: Row = {"table": layout.name, "factor": line.factor, "value": line.value, "split": layout.split}
             for heading, cell in zip(layout.headings, line.cells, strict=True):
                 row |= {f"{heading} {name}": cell and cell[name] for name in _STATISTICS}
+                row |= {f"{heading} {name}": cell[name] for name in _OF_FOLDS if cell and cell.get("pooling")}
             row |= {"params": line.params, "seconds": line.seconds, "mean_rank": line.rank}
             row |= {"controlled": all(cell["controlled"] for cell in line.cells if cell)}
             rows.append(row | dict(zip(layout.published, line.published, strict=True)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -12,11 +12,15 @@ import typer
 if TYPE_CHECKING:
     import pandas as pd
 
+    from pointsea.analysis.answer import Outcome
     from pointsea.analysis.status import Status
     from pointsea.diagnostics.request import CheckResult
     from pointsea.tune.preview import Preview
 
 MOST_ROWS = 30
+_MOST_CLASSES, _WORST_CLASSES = 20, 10  # all classes are listed up to the first, and otherwise the second
+_MOST_OUTCOMES = 3  # datasets on which the best config is shown in full
+_COSTS = {"params": ("params (M)", 1e-6, 3), "macs": ("MACs (M)", 1e-6, 1), "latency": ("latency (ms)", 1e3, 2)}
 _MOST_TRIALS, _EXAMPLE_TRIALS = 200, 10  # a dry run lists all its trials up to the first, and otherwise the second
 
 
@@ -49,41 +53,101 @@ def _number(value: Any, scale: float, digits: int) -> str:
 
 def _configs(now: Status) -> None:
     """Print the best configs. With `retrain.refit` there is no validation score, and the voted one takes its column."""
+    from pointsea.analysis.layout import shortened
+
     data, configs = now.trials.drop_duplicates("dataset").to_dict("records"), now.configs
     names = ", ".join(row["dataset"] + " (synthetic)" * row["synthetic"] for row in data)
     is_ranked = configs["val_score"].notna().any() or configs["test_score"].isna().all()
     scores = {"val": "val_score", "test": "test_score", "voted": "test_score_voted"}
     del scores["voted" if is_ranked else "val"]
-    print(f"Mean {data[0]['metric']} in % on {names}{', best on validation first' if is_ranked else ''}:\n")
+    order = ", best on validation first" if configs["val_score"].notna().any() else ""
+    print(f"Mean {data[0]['metric']} in % on {names}{order}:\n")
+    costs = {name: form for name, form in _COSTS.items() if name == "params" or name in now.objectives}
     front = configs["pareto"] & (configs.loc[configs["pareto"], "val_score"].nunique() > 1)
     rows = [
         [
             f"{row['config']}{'*' * bool(on_front)}",
-            row["changes"] or "(base)",
+            shortened(row["changes"]) or "(base)",
             row["state"],
             *(_number(row[name], 100, 2) for name in scores.values()),
-            _number(row["params"], 1e-6, 3),
+            *(_number(row[name], scale, digits) for name, (_, scale, digits) in costs.items()),
         ]
         for row, on_front in zip(configs.head(MOST_ROWS).to_dict("records"), front, strict=False)
     ]
-    _table(["config", "settings", "state", *scores, "params (M)"], rows)
+    _table(["config", "settings", "state", *scores, *(heading for heading, *_ in costs.values())], rows)
     _more(len(configs), "configs")
     print("* on the Pareto front\n" if front.any() else "")
 
 
+def _percent(value: float, deviation: float | None = None) -> str:
+    """Format a fraction in %, with its standard deviation if it has one."""
+    return " ± ".join(filter(None, [_number(value, 100, 2), _number(deviation, 100, 2)]))
+
+
+def _classes(classes: Sequence[Mapping[Any, Any]], rest: str) -> None:
+    """Print each class's scores in %, or those of the worst if there are many. `rest` says where the others are."""
+    shown = classes
+    if len(classes) > _MOST_CLASSES:
+        shown = sorted(classes, key=lambda row: (row["f1"], -row["support"]))[:_WORST_CLASSES]
+    names = "precision", "recall", "f1", "iou"
+    rows = (
+        [row["class"], *(_percent(row[name], row.get(f"{name}_std")) for name in names), f"{row['support']:,}"]
+        for row in shown
+    )
+    _table(["class", "precision", "recall", "F1", "IoU", "support"], rows)
+    if len(shown) < len(classes):
+        print(f"These are the {len(shown)} worst of {len(classes)} classes. {rest}")
+    if at_zero := [row["class"] for row in classes if row["recall"] == 0]:
+        more = f" and {len(at_zero) - _WORST_CLASSES} more" * (len(at_zero) > _WORST_CLASSES)
+        print(f"Never predicted rightly: {', '.join(at_zero[:_WORST_CLASSES])}{more}")
+
+
+def _outcome(outcome: Outcome, config: int) -> None:
+    """Print the best config's metrics on one dataset, and each class's scores."""
+    from pointsea.analysis.layout import is_corrupted, metric_name
+
+    scores = {(row["split"], row["metric"]): row for row in outcome.scores.to_dict("records")}
+    splits = list(dict.fromkeys(split for split, _ in scores))
+    metrics = dict.fromkeys(metric for _, metric in scores if not is_corrupted(metric))
+    if not metrics:
+        return
+    print(f"Config {config} on {outcome.title}, in %:\n")
+    cells = {key: _percent(row["value"], row["fold_std"]) for key, row in scores.items()}
+    rows = ([metric_name(metric), *(cells.get((split, metric), "") for split in splits)] for metric in metrics)
+    _table(["metric", *(split.replace("_", ", ") for split in splits)], rows)
+    if len(outcome.classes):
+        print(f"\nEach class on {outcome.split}:\n")
+        _classes(outcome.classes.to_dict("records"), "`pointsea report` and classes.parquet have them all.")
+    if outcome.folds:
+        print(f"± is the standard deviation over the folds. {outcome.pooling}")
+    print()
+
+
+def _model(now: Status) -> None:
+    """Print where the best model is, and for a cross-validation what it is."""
+    print(f"Best model: {now.best_model}")
+    if now.ensemble_size > 1:
+        print(f"            It is the ensemble of the {now.ensemble_size} folds' networks, which `pointsea predict` and")
+        print("            `load_model` take by this path. The scores are those of each network on its own fold.")
+
+
 def status(now: Status) -> None:
-    """Print a sweep's counts, its best configs, its running and failed trials, and its best model."""
+    """Print a sweep's counts, its best configs, the scores and the model of the best, and running or failed trials."""
     counts = ", ".join(f"{count} {state}" for state, count in now.counts.items())
     print(f"\n{now.name}: {counts}" + ("; its driver is running" if now.driver_running else ""))
     if len(now.trials):
         _configs(now)
+    for outcome in now.best_outcomes[:_MOST_OUTCOMES]:
+        _outcome(outcome, now.configs.loc[now.configs["best"], "config"].item())
+    if len(now.best_outcomes) > _MOST_OUTCOMES:
+        print(f"`pointsea report` shows the same for the other {len(now.best_outcomes) - _MOST_OUTCOMES} datasets.\n")
     failed = now.trials[now.trials["state"] == "failed"]
     notes = [*now.running.items(), *((row.trial, f"failed: {row.reason}") for row in failed.itertuples())]
     for trial, note in notes[:MOST_ROWS]:
         print(f"{trial}  {note}")
     _more(len(notes), "trials")
     if now.best_model:
-        print(f"Best model: {now.best_model}")
+        _model(now)
 
 
 def ending(now: Status) -> None:
@@ -133,13 +197,17 @@ def findings(results: list[CheckResult]) -> None:
 
 
 def evaluation(result: dict[str, Any]) -> None:
-    """Print the result of `evaluate`, with a row for each metric."""
+    """Print the result of `evaluate`, with a row for each metric and for each class."""
+    from pointsea.analysis.layout import metric_name
     from pointsea.records.schema import CORRUPTIONS
 
     print(f"{result['dataset']}{' (synthetic)' * result['synthetic']}, {result['split']}, {result['samples']} samples")
     variants = {"scores": "plain", "voted": f"{result['votes']} votes"} | {name: name for name in CORRUPTIONS}
-    rows = ([name, *(_number(result[key][name], 1, 4) for key in variants)] for name in result["scores"])
+    rows = ([metric_name(name), *(_number(result[key][name], 1, 4) for key in variants)] for name in result["scores"])
     _table(["metric", *variants.values()], rows)
+    if classes := [row for row in result.get("classes", ()) if row["support"]]:
+        print("\nEach class in %, without voting:\n")
+        _classes(classes, "--json gives them all.")
 
 
 def predictions(table: pd.DataFrame, out: str | None) -> None:
