@@ -109,7 +109,7 @@ def model_of(sweep: Sweep, config: Config) -> tuple[str | None, int]:
     first, *others = sweep.trials_of(config)
     identity = sweep.dataset_name(first), first.plan.seed
     members = [first, *(trial for trial in others if (sweep.dataset_name(trial), trial.plan.seed) == identity)]
-    if len(members) > 1 and is_intact(sweep.store.read(MODEL)):
+    if len(members) > 1 and sweep.manifest.name == "single" and is_intact(sweep.store.read(MODEL)):
         return sweep.store.where(MODEL), len(members)
     for trial in members:
         if sweep.intact_model(trial) is None:

@@ -205,7 +205,7 @@ def evaluation(result: dict[str, Any]) -> None:
     variants = {"scores": "plain", "voted": f"{result['votes']} votes"} | {name: name for name in CORRUPTIONS}
     rows = ([metric_name(name), *(_number(result[key][name], 1, 4) for key in variants)] for name in result["scores"])
     _table(["metric", *variants.values()], rows)
-    if classes := [row for row in result.get("classes", ()) if row["support"]]:
+    if classes := [{"class": name} | scores for name, scores in result.get("classes", {}).items()]:
         print("\nEach class in %, without voting:\n")
         _classes(classes, "--json gives them all.")
 
