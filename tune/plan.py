@@ -1,27 +1,25 @@
 """Turns a spec into a manifest: the checked description of a sweep that its folder keeps as `sweep.json`."""
 
-import json
 import logging
-import os
 import uuid
 from collections.abc import Mapping
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
-
-from pydantic import ValidationError
 
 from pointsea import registry
 from pointsea.data.dataset import Dataset
-from pointsea.errors import InputError, describe, unknown
+from pointsea.errors import InputError
 from pointsea.records.schema import Direction, Manifest, Objective
+from pointsea.settings import Flat
+from pointsea.tasks.defaults import suited_settings
 from pointsea.training.problem import refuse_leaking_validation
 from pointsea.tune import preflight
 from pointsea.tune.configs import ablation, count_samples
 from pointsea.tune.datasets import DataPaths, Opened, assign_data, open_data
-from pointsea.tune.spec import Spec, method_of_genotype
-from pointsea.tune.spec_file import SpecSource, read_spec
-from pointsea.yaml_file import MAX_SPEC_BYTES
+from pointsea.tune.inits import read_inits
+from pointsea.tune.origins import find_genotype
+from pointsea.tune.spec import Spec
+from pointsea.tune.spec_file import NamedSpec, SpecSource, read_spec
 
 # Earlier releases took every folder of labelled points without classes for scenes, and their sweeps go on that way.
 _WAS_SCENES = "scenes", "parts"
@@ -49,6 +47,21 @@ def _common_task(tasks: Mapping[str, str]) -> str:
     return next(iter(tasks.values()))
 
 
+def _defaults(named: NamedSpec, datasets: Mapping[str, Dataset], stored: Manifest | None) -> Flat:
+    """Return the settings that the data decides unless the spec does: the task, and a score and a loss that suit it.
+
+    A sweep that has begun keeps those that it began with.
+    """
+    task = named.spec.settings["task"]
+    if "task" not in named.given:
+        task = _common_task({name: dataset.about.task for name, dataset in datasets.items()})
+    if stored is None:
+        return {"task": task} | suited_settings(task, datasets)
+    unstated = {key: value for key, value in stored.spec["settings"].items() if key not in (stored.given or ())}
+    task = "scenes" if (unstated.get("task"), task) == _WAS_SCENES else task
+    return {"task": task} | {key: unstated[key] for key in suited_settings(task, datasets) if key in unstated}
+
+
 def make_manifest(
     source: SpecSource, data: DataPaths, overrides: Mapping[str, Any] | None, stored: Manifest | None
 ) -> Manifest:
@@ -65,13 +78,10 @@ def make_manifest(
     """
     named = read_spec(source, overrides)
     open_once = cache(partial(open_data, spec=named.spec, stored=stored))
-    if "task" not in named.given:  # then the data decides it, and the task in turn decides the preset's values
-        paths = _data_paths(named.spec, data)
-        tasks = {name: _first(open_once(name, paths[name])).about.task for name in named.spec.datasets}
-        task = _common_task(tasks)
-        if stored and "task" not in (stored.given or ()) and (stored.spec["settings"]["task"], task) == _WAS_SCENES:
-            task = "scenes"
-        named = named if task == named.spec.settings["task"] else read_spec(source, overrides, task)
+    paths = _data_paths(named.spec, data)
+    defaults = _defaults(named, {name: _first(open_once(name, paths[name])) for name in named.spec.datasets}, stored)
+    if not defaults.items() <= named.spec.settings.items():  # the task also decides the preset's values
+        named = read_spec(source, overrides, defaults)
     spec, probes = named.spec, named.spec.probed_settings()
     genotypes = {
         str(name): genotype
@@ -90,8 +100,11 @@ def make_manifest(
     warnings += preflight.check_splits(spec, {name: _first(entries) for name, entries in opened.items()})
     for warning in dict.fromkeys(warnings):
         _log.warning("%s", warning)
-    preflight.check_genotypes(probes, genotypes, spec.datasets[0], _first(opened[spec.datasets[0]]))
-    metrics = registry.load("task", probes[0].task).metrics
+    first = _first(opened[spec.datasets[0]])
+    preflight.check_genotypes(probes, genotypes, spec.datasets[0], first)
+    retrained = {key: dataset for name in spec.datasets for key, (dataset, _) in opened[name].items()}
+    inits, init_files = read_inits(probes, genotypes, retrained, named.folder)
+    metrics = registry.load("task", probes[0].task).from_settings(first.about, probes[0]).recorded_metrics
     return Manifest(
         id=uuid.uuid4().hex,
         name=named.name,
@@ -106,34 +119,9 @@ def make_manifest(
         sampled=spec.is_sampled,
         rows=ablation(spec)[1],
         given=sorted(named.given),
+        inits=inits,
+        init_files=init_files,
     )
-
-
-def find_genotype(name: str | None, method: str, spec_folder: Path) -> dict[str, Any] | None:
-    """Return the genotype that has this name or is in this file, or None if each trial searches for or draws its own.
-
-    A relative path is looked for in `spec_folder` first, and then in the working directory.
-    """
-    if name is None or name == "random":
-        return None
-    space = registry.load("space", method)
-    if name in space.named_genotypes:
-        return dict(space.named_genotypes[name])
-    if owner := method_of_genotype(name):
-        raise InputError(f"the genotype {name} belongs to the method {owner}, not {method}")
-    path = Path(name).expanduser()
-    file = next((file for file in (spec_folder / path, path) if os.path.isfile(file)), None)
-    if file is None and path.suffix:
-        raise InputError(f"{name} does not exist")
-    if file is None:
-        raise unknown("genotype", name, [*space.named_genotypes, "random"])
-    if file.stat().st_size > MAX_SPEC_BYTES:
-        raise InputError(f"{file} is over {MAX_SPEC_BYTES // 2**20} MiB: is it a genotype?")
-    try:
-        return dict(space.read_genotype(json.loads(file.read_bytes())))
-    except (OSError, ValueError, RecursionError) as error:
-        reason = describe(error) if isinstance(error, ValidationError) else error
-        raise InputError(f"{file} is not a genotype: {reason}") from None
 
 
 def _objectives(spec: Spec, direction: Direction) -> list[Objective]:
