@@ -12,6 +12,7 @@ from pointsea.data.batch import Batch, Ids
 from pointsea.data.dataset import Dataset
 from pointsea.data.files.names import NORMALS
 from pointsea.data.framing import Subsets
+from pointsea.records.counts import normal_errors
 from pointsea.records.schema import Direction
 from pointsea.settings import Recipe
 from pointsea.tasks.task import Counts, Metrics, Output, Task
@@ -73,9 +74,7 @@ class Normals(Task):
         return np.array([*sums.tolist(), points.item()])
 
     def scores(self, counts: Counts) -> Metrics:
-        if counts[2] == 0:
-            return dict.fromkeys(self.metrics)
-        errors = dict(zip(Normals.metrics, (counts[:2] / counts[2]).tolist(), strict=True))
+        errors = normal_errors(counts)
         return {name: errors[name] for name in self.metrics}
 
     def results(self, predictions: Tensor) -> dict[str, NDArray[Any]]:

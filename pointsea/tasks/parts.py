@@ -16,6 +16,7 @@ from pointsea.data.dataset import Dataset
 from pointsea.data.framing import Subsets
 from pointsea.ops.graph import for_each_point
 from pointsea.ops.knn import knn
+from pointsea.records.counts import part_scores
 from pointsea.records.schema import Direction
 from pointsea.tasks.segmentation import IMPOSSIBLE, Segmentation
 from pointsea.tasks.task import Counts, Metrics, Output
@@ -94,7 +95,4 @@ class Parts(Segmentation):
         return counts
 
     def scores(self, counts: Counts) -> Metrics:
-        sums, shapes = counts[counts[:, 1] > 0].T
-        if len(shapes) == 0:
-            return dict.fromkeys(self.metrics)
-        return {"instance_miou": float(sums.sum() / shapes.sum()), "class_miou": float(np.mean(sums / shapes))}
+        return part_scores(counts)

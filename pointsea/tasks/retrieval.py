@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pointsea.data.batch import Batch, Ids
 from pointsea.data.dataset import Dataset
+from pointsea.records.counts import retrieval_scores
 from pointsea.records.schema import Direction
 from pointsea.settings import Recipe
 from pointsea.tasks.classification import Classification
@@ -89,8 +90,7 @@ class Retrieval(Classification):
         )
 
     def scores(self, counts: Counts) -> Metrics:
-        precisions, queries = counts.sum(0)
-        return {"map": float(precisions / queries) if queries else None}
+        return retrieval_scores(counts)
 
     def results(self, predictions: Tensor) -> dict[str, NDArray[Any]]:
         return {"vector": F.normalize(predictions).numpy()}

@@ -76,18 +76,6 @@ class Scorer:
         return jittered(whole, self._framing.jitter, random) if corruption == "jittered" else whole
 
 
-def score(forward: Forward, problem: Problem, framing: Framing, split: Split) -> tuple[Scores]:
-    """To be replaced by `Scorer`."""
-    (scorer := Scorer(forward, problem, framing)).score(split)
-    return (scorer.scores[split],)
-
-
-def score_fully(forward: Forward, problem: Problem, framing: Framing, split: Split, votes: int) -> dict[str, Scores]:
-    """To be replaced by `Scorer`."""
-    (scorer := Scorer(forward, problem, framing)).score_fully(split, votes)
-    return scorer.scores
-
-
 def quick_score(forward: Forward, problem: Problem, framing: Framing) -> float | None:
     """Return the validation score after an epoch, or None if nothing can be scored.
 
