@@ -137,3 +137,15 @@ def test_a_random_genotype_fills_its_budget():
     codes = np.array([genotype.to_codes(PIDS.random_genotype(own, replace(problem, seed=seed))) for seed in range(3)])
     assert all(8_100_000 <= macs <= 9_000_000 for macs in Costs(own, problem).macs(codes))
     assert len(np.unique(codes, axis=0)) == 3
+
+
+def test_tilted_grids_give_a_flat_surface_the_density_that_training_sees():
+    torch.manual_seed(0)
+    floor = Batch(torch.rand(8000, 3) * torch.tensor([1, 1, 0]) + 0.01, (0, 8000), torch.zeros(1))
+
+    def points(**options):
+        return len(Pyramid(floor, 0.02, [16] * 5, **options).levels[1][0])
+
+    trained_on = sum(points(training=True) for _ in range(12)) / 12
+    assert points() < 0.85 * trained_on
+    assert points(tilted=True) == pytest.approx(trained_on, rel=0.07)

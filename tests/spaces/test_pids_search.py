@@ -46,6 +46,19 @@ def undisturbed(clouds, tmp_path_factory):
     return Path(run_here(spec_for(clouds, {"search.folds": 2}), tmp_path_factory.mktemp("pids")).store.location)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("changes", "is_kept"), [({}, True), ({"search.seed": 5}, False)])
+def test_a_kept_finalist_is_not_trained_again(changes, is_kept, clouds, tmp_path):
+    changes = changes | {"search.keep_finalist": True, "search.predictor": "none", "search.samples": 4}
+    run_here(spec_for(clouds, changes), tmp_path / "sweep")
+    tables = pointsea.export(tmp_path / "sweep", tmp_path / "tables")
+    (trial,), candidates = tables["trials"].to_dict("records"), tables["candidates"]
+    assert (next(Sweep(tmp_path / "sweep").trials()).run.seconds == 0) == is_kept
+    if is_kept:
+        assert trial["val_score"] == candidates[candidates["round"] == "finalist"]["val_score"].max()
+    assert pointsea.evaluate(tmp_path / "sweep", threads=1)["scores"]["accuracy"] == trial["test_score"]
+
+
 def test_the_best_finalist_on_validation_is_retrained(undisturbed, tmp_path):
     tables = pointsea.export(undisturbed, tmp_path)
     (trial,), candidates = tables["trials"].to_dict("records"), tables["candidates"]

@@ -31,7 +31,7 @@ class Costs:
         self.settings, self.shape, self.problem, task = settings, settings.retrain, problem, problem.task
         framing = task.framing(problem.dataset, self.shape)
         self.clouds, self.cloud = calibration_clouds(framing), cost_cloud(framing)
-        pyramid = Pyramid(self.cloud, *measure(self.clouds, self.shape, task))
+        pyramid = Pyramid(self.cloud, *measure(self.clouds, self.shape, task), tilted=self.shape.tilted_grids)
         self.points = [len(xyz) for xyz, _ in pyramid.levels]
         routes = {(level, level) for level in LEVELS} | {(level - 1, level) for level in LEVELS if level}
         self.pairs = {route: pyramid.around(*route).pair_count() for route in routes}

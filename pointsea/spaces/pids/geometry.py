@@ -26,6 +26,7 @@ LEVEL_COUNT = 5
 # In cells: how far neighbours may be, how far a kernel point's influence reaches, and how far out its corners lie.
 RADIUS, EXTENT, KERNEL_RADIUS = 2.5, 1.2, 0.66 * 2.5
 WIDEST_CAP, CAP_QUANTILE = 128, 0.9
+_TILT = np.array([[-2, 6, 3], [3, -2, 6], [6, 3, -2]]) / 7  # an orthogonal matrix
 
 
 def first_cell(shape: Shape, task: Task, points: float) -> float:
@@ -58,19 +59,31 @@ def _rotated(xyz: Tensor, offsets: Offsets) -> Tensor:
     return (for_each_point(rotations, offsets) * xyz[:, None]).sum(-1)
 
 
+def _tilted(xyz: Tensor, level: int) -> Tensor:
+    """Rotate all clouds by a level's fixed matrix, which leaves no axis in a plane of the grid."""
+    tilt = torch.tensor(_TILT, dtype=xyz.dtype, device=xyz.device).roll(level, 1)
+    return (tilt * xyz[:, None]).sum(-1)  # a matrix product's rounding could depend on the size of the batch
+
+
 class Pyramid:
     """The levels of one batch. In training, those after the first lie on randomly rotated grids.
+
+    A flat surface along the axes fills fewer cubes of an upright grid than of a rotated one. So with `tilted`, the
+    grids of evaluation are rotated too, by fixed matrices, and a network meets the densities that it was trained on.
 
     How many points a level has depends on the clouds, and every later array's shape depends on that. So the grids
     are made on the host, where no step has to wait to learn it. Neighbours are searched on the batch's device.
     """
 
-    def __init__(self, batch: Batch, cell: float, caps: list[int], training: bool = False) -> None:
+    def __init__(
+        self, batch: Batch, cell: float, caps: list[int], training: bool = False, tilted: bool = False
+    ) -> None:
         self.cell, self.caps, self._around = cell, caps, dict[tuple[int, int], Neighbourhood]()
         xyz, offsets = batch.xyz_on_host(), batch.offsets
         self.levels: list[Points] = []
         for level in range(LEVEL_COUNT):
-            cells = grid_cells(_rotated(xyz, offsets) if training and level else xyz, offsets, cell * 2**level)
+            on_grid = _rotated(xyz, offsets) if training and level else _tilted(xyz, level) if tilted and level else xyz
+            cells = grid_cells(on_grid, offsets, cell * 2**level)
             if level == 0:
                 self.first_cells = cells
             xyz, offsets = cell_means(xyz, cells), cells.offsets
@@ -97,6 +110,6 @@ class Pyramid:
 def measure(clouds: Batch, shape: Shape, task: Task) -> tuple[float, list[int]]:
     """Return the first cell and each level's cap: the number of neighbours that nine points in ten do not exceed."""
     cell = first_cell(shape, task, float(np.median(np.diff(clouds.offsets))))
-    pyramid = Pyramid(clouds, cell, [WIDEST_CAP] * LEVEL_COUNT)
+    pyramid = Pyramid(clouds, cell, [WIDEST_CAP] * LEVEL_COUNT, tilted=shape.tilted_grids)
     counts = ((pyramid.around(level, level).index >= 0).sum(1) for level in range(LEVEL_COUNT))
     return cell, [int(count.float().quantile(CAP_QUANTILE, interpolation="higher")) for count in counts]

@@ -74,7 +74,7 @@ class Network(TaskNetwork):
 
     def forward(self, batch: Batch) -> Tensor:
         """Return the task's outputs, with a row for each cloud or for each point."""
-        pyramid = Pyramid(batch, *self._grid, self.training)
+        pyramid = Pyramid(batch, *self._grid, self.training, self.shape.tilted_grids)
         x = F.pad(cell_means(batch.points[:, 3:], pyramid.first_cells), (1, 0), value=1)
         x, level, outputs = self.stem(x, pyramid.around(0, 0)), 0, list[Tensor]()
         for number, stage in enumerate(self.stages):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from pointsea import settings as base
-from pointsea.settings import Flat, UsedByRandomGenotype, UsedFrom, flatten
+from pointsea.settings import Added, Flat, UsedByRandomGenotype, UsedFrom, flatten
 
 PredictorName = Literal["dense-sparse", "dense", "sparse"]
 
@@ -15,6 +15,8 @@ class Shape(base.Recipe):
 
     cell: float | None = Field(None, gt=0)
     """The side of the finest grid's cubes. By default it is 2 / sqrt(points) for objects, and `voxel` for scenes."""
+    tilted_grids: Annotated[bool, Added] = False
+    """Whether evaluation rotates the coarser grids, by fixed angles, as training does by random ones."""
     stem: int = Field(ge=1, le=2048)
     """The number of channels that the first convolution outputs."""
     embedding: int = Field(ge=1, le=16384)
@@ -54,6 +56,8 @@ class SearchSettings(base.SearchRecipe, base.WholeTraining, Shape):
     """The most seconds that the retrained network may take for one cloud, on the device that searches."""
     finalists: Annotated[int, UsedFrom("evolution")] = Field(ge=1, le=100)
     """How many of the best architectures are trained in full to choose one. With 1, none needs to be."""
+    keep_finalist: Annotated[bool, UsedFrom("finalist"), Added] = False
+    """Whether a trial keeps the best finalist's weights, where it would train them alike, and does not train again."""
 
 
 class RetrainSettings(base.RetrainRecipe, Shape):
@@ -78,6 +82,7 @@ class PidsSettings(base.Settings):
     def applies(self, key: str) -> bool:
         evolves = self.search.predictor != "none"
         conditions = {"search.evolution_steps": evolves, "search.cost_weight": not self.has_budget}
+        conditions["search.keep_finalist"] = self.search.finalists > 1
         trains_predictor = evolves or self.search.folds is not None
         conditions |= {"search.predictor_epochs": trains_predictor, "search.cost_samples": trains_predictor}
         return super().applies(key) and conditions.get(key, True)
@@ -114,6 +119,8 @@ PRESETS: dict[str, Flat] = {
         }
     ),
 }
+PRESETS["staged"] = PRESETS["cpu"] | {"search.tilted_grids": True, "retrain.tilted_grids": True}
+PRESETS["staged"] |= {"search.keep_finalist": True}
 
 _PAPER_SCENES = {"points": 8192, "stem": 16, "norm_epsilon": 1e-3}
 _CPU_PER_POINT = {"points": 1024, "batch": 8, "embedding": 64, "dropout": 0.0, "label_smoothing": 0.1}
@@ -121,6 +128,7 @@ _CPU_PER_POINT = {"points": 1024, "batch": 8, "embedding": 64, "dropout": 0.0, "
 TASK_PRESETS: dict[tuple[str, str], Flat] = {}
 for _task in ("parts", "scenes", "normals", "oriented-normals"):
     TASK_PRESETS["cpu", _task] = flatten({"search": _CPU_PER_POINT, "retrain": _CPU_PER_POINT | {"votes": 1}})
+    TASK_PRESETS["staged", _task] = TASK_PRESETS["cpu", _task]
     TASK_PRESETS["paper", _task] = {"search.points": 2048, "retrain.points": 2048}
 TASK_PRESETS["paper", "scenes"] = flatten(
     {

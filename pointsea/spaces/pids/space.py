@@ -3,6 +3,7 @@
 from typing import Any
 
 from pointsea.spaces.candidate import Candidate, scores_of
+from pointsea.spaces.finalist import Finalist
 from pointsea.spaces.pids import search
 from pointsea.spaces.pids.genotype import NAMED, Genotype
 from pointsea.spaces.pids.network import Network
@@ -50,7 +51,8 @@ class Pids(PidsPresenter, Space[PidsSettings]):
         if round_name == "evolution":
             return search.choose_finalists(settings, problem, finished["sample"])
         best = finished["evolution"][0].payload["shortlist"]
-        return Candidate(settings, best[number], problem) if number < len(best) else Done({})
+        kind = Finalist if settings.search.keep_finalist else Candidate
+        return kind(settings, best[number], problem) if number < len(best) else Done({})
 
     def search(self, settings: PidsSettings, problem: Problem, finished: Finished) -> Work:
         finalists = [run for run in finished.get("finalist", ()) if run.result]
