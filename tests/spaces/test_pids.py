@@ -9,10 +9,11 @@ import pytest
 import torch
 
 from pointsea.data.about import About
+from pointsea.data.batch import Batch
 from pointsea.data.sources.cache import load_dataset
 from pointsea.spaces.pids import genotype
 from pointsea.spaces.pids.cost import Costs
-from pointsea.spaces.pids.geometry import polyhedron
+from pointsea.spaces.pids.geometry import Pyramid, polyhedron
 from pointsea.spaces.pids.space import PIDS
 from pointsea.training.cost import measure_cost
 from pointsea.training.model import Model

@@ -14,13 +14,8 @@ from pointsea.spaces.pointseanet.genotype import EDGES, MAX_BLOCKS, Convolution,
 
 _MAX_WIDTH = 2048
 # The settings that only one skeleton has.
-_SKELETON_OF = {
-    "graph": "stacked",
-    "relative": "stacked",
-    "depth": "staged",
-    "bottleneck": "staged",
-    "blocks": "staged",
-}
+_SKELETON_OF = dict.fromkeys(("graph", "relative"), "stacked")
+_SKELETON_OF |= dict.fromkeys(("depth", "bottleneck", "relief", "blocks"), "staged")
 
 
 class Shape(base.Recipe):
@@ -32,6 +27,8 @@ class Shape(base.Recipe):
     """In the staged skeleton, how many times each stage repeats the genotype's blocks."""
     bottleneck: Annotated[int, Added] = Field(1, ge=1, le=16)
     """In the staged skeleton, the factor by which a searched convolution is narrower than its stage."""
+    relief: Annotated[int, Added] = Field(0, ge=0, le=6)
+    """For scenes in the staged skeleton, the number of scales at which heights above the local ground are inputs."""
     cells: int = Field(ge=1, le=64)
     """The number of cells in the network or, in the staged skeleton, of stages."""
     width: int = Field(ge=1, le=_MAX_WIDTH)
@@ -160,6 +157,8 @@ class PointSeaNetSettings(base.Settings):
             return False
         if self.genotype == "random" and key in ("search.k", "search.bottleneck"):
             return self.search.max_cost is not None  # a genotype's cost depends on both
+        if name == "relief" and self.task != "scenes":
+            return False
         if name == "patch" and getattr(self, stage).stem_stride == 1:
             return False
         conditions = {"search.epsilon": self.search.epsilon_greedy, "search.heat_steps": self.search.finalists > 1}
