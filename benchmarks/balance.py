@@ -48,7 +48,7 @@ def main():
     if arguments.group:
         dataset = CrossValidation(dataset, 5, arguments.group).fold("1")
     changes = {key: yaml.safe_load(value) for key, _, value in (each.partition("=") for each in arguments.set)}
-    spec = read_spec({"preset": "fast", "settings": {"genotype": "fixed"}}, changes, dataset.about.task).spec
+    spec = read_spec({"preset": "fast", "settings": {"genotype": "fixed"}}, changes, {"task": dataset.about.task}).spec
     for seed, balance in product(range(arguments.seeds), arguments.balance):
         started = time.process_time()
         scorer = validated(spec.resolve({"balance": balance}), dataset, seed)

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from pointsea.data.affine import map_columns
 from pointsea.data.files.cloud import Floats
 from pointsea.data.files.cloud import Ids as Ids
 from pointsea.ops.device import to_device
@@ -95,29 +95,9 @@ class Batch:
             shift: What is added to each cloud afterwards, [B, 3].
         """
         matrices = linear if linear.ndim == 3 else linear[:, None] * np.eye(3)
-        normals, column = self.normals, self.normal_column
-        # One matrix for all of a cloud's channels is quicker than cutting its coordinates and normals out of each row.
-        whole = np.tile(np.eye(self.points.shape[1]), (len(self), 1, 1))
-        whole[:, :3, :3] = matrices
-        if normals is not None or column is not None:
-            inverse = np.linalg.inv(matrices).swapaxes(1, 2)  # normals transform by the inverse transpose
-            normals = None if normals is None else F.normalize(self._multiplied(normals, inverse))
-            if column is not None:
-                whole[:, column : column + 3, column : column + 3] = inverse
-        points = self._multiplied(self.points, whole)
-        if shift is not None:
-            shifts = np.zeros((len(self), points.shape[1]), np.float32)
-            shifts[:, :3] = shift
-            points += to_device(np.repeat(shifts, np.diff(self.offsets), 0), points.device)
-        if column is not None:
-            points[:, column : column + 3] = F.normalize(points[:, column : column + 3])
+        points, normals = self.points.clone(), None if self.normals is None else self.normals.clone()
+        map_columns(points, 0, self.offsets, matrices, shift)
+        for rows, column in ((normals, 0), (points, self.normal_column)):
+            if rows is not None and column is not None:  # normals transform by the inverse transpose
+                map_columns(rows, column, self.offsets, np.linalg.inv(matrices).swapaxes(1, 2), unit=True)
         return replace(self, points=points, normals=normals)
-
-    def _multiplied(self, vectors: Tensor, matrices: Floats) -> Tensor:
-        """Return each of `vectors`, [N, d], multiplied by its cloud's matrix in `matrices`, [B, d, d]."""
-        right = to_device(np.ascontiguousarray(matrices.swapaxes(1, 2), np.float32), vectors.device)
-        sizes = np.diff(self.offsets).tolist()
-        with torch.autocast(vectors.device.type, enabled=False):
-            if min(sizes) == max(sizes):
-                return torch.bmm(vectors.reshape(len(self), sizes[0], -1), right).flatten(0, 1)
-            return torch.cat(list(map(torch.mm, vectors.split(sizes), right.unbind())))

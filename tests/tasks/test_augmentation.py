@@ -20,7 +20,7 @@ CLOUDS = 200
 
 
 def settings_of(task, **changes):
-    return read_spec({"preset": "tiny"}, changes, task).spec.resolve({})
+    return read_spec({"preset": "tiny"}, changes, {"task": task}).spec.resolve({})
 
 
 def augmented(task, voting=False, **changes):
@@ -86,6 +86,19 @@ def test_each_cloud_gets_its_own_map_and_other_channels_stay(sizes, is_diagonal)
     expected = np.einsum("nij,nj->ni", matrices.repeat(sizes, 0), points[:, :3]) + shifts.repeat(sizes, 0)
     np.testing.assert_allclose(moved[:, :3], expected, atol=1e-5)
     np.testing.assert_array_equal(moved[:, 3:], points[:, 3:])
+
+
+def test_the_kernel_equals_the_plain_code_that_other_devices_run():
+    random = np.random.default_rng(0)
+    points, matrices, shifts = random.normal(size=(9, 7)), random.normal(size=(2, 3, 3)), random.normal(size=(2, 3))
+    points[0, 4:] = 0  # a missing normal
+    by_kernel, plain = (
+        Batch(rows, (0, 4, 9), torch.zeros(2), normals=rows[:, 4:], normal_column=4).transformed(matrices, shifts)
+        for rows in (torch.tensor(points, dtype=torch.float32), torch.tensor(points))  # the kernel takes only float32
+    )
+    np.testing.assert_allclose(by_kernel.points, plain.points, atol=1e-5)
+    np.testing.assert_allclose(by_kernel.normals, plain.normals, atol=1e-5)
+    assert not by_kernel.normals[0].any()
 
 
 @pytest.mark.parametrize(("rotation", "keeps_heights"), [(None, True), ("upright", True), ("any", False)])

@@ -32,10 +32,10 @@ def uneven(tmp_path_factory):
 
 def batches_of_an_epoch(folder, **changes):
     dataset = load_dataset("own", folder)
-    settings = read_spec({"settings": TINY}, changes, dataset.about.task).spec.resolve({})
+    settings = read_spec({"settings": TINY}, changes, {"task": dataset.about.task}).spec.resolve({})
     problem = Problem.of(settings, "own", dataset, torch.device("cpu"))
     loader = Retraining(settings, POINTSEANET.named_genotypes["dgcnn"], problem, "own").batches
-    return [batch for step in range(loader.steps) for batch in loader.micro_batches(0, step)]
+    return [batch for step in range(loader.steps) for batch, _ in loader.micro_batches(0, step)]
 
 
 def test_weights_make_the_classes_of_clouds_count_equally(uneven):

@@ -28,7 +28,7 @@ def write_sizes(folder):
 
 def whole_inputs(folder, task, sample):
     """Return a sample's real log radius and heights, as recovered from the network's input, and its file."""
-    settings = read_spec({}, {"channels": BOTH, "retrain.points": 4096}, task).spec.resolve({})
+    settings = read_spec({}, {"channels": BOTH, "retrain.points": 4096}, {"task": task}).spec.resolve({})
     problem = Problem.of(settings, "own", load_dataset("own", folder), torch.device("cpu"))
     (batch,) = problem.task.framing(problem.dataset, settings.retrain).inference_batches(np.array([sample]))
     assert batch.points.shape[1] == problem.task.channels == 5
