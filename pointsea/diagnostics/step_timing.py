@@ -55,7 +55,8 @@ def random_problem(settings: Settings, job: BenchJob, device: torch.device) -> P
         channels={name: column for column, name in enumerate(extra, start=3)},
         targets=random.integers(classes, size=len(points)),
     )
-    return largest_problem(settings.model_copy(update={"voxel": 0.1 / recipe.points**0.5}), {"": dataset}, device)
+    changes = {"voxel": 0.1 / recipe.points**0.5, "metric": None}  # the metric may name a class of the real data
+    return largest_problem(settings.model_copy(update=changes), {"": dataset}, device)
 
 
 def largest_problem(settings: Settings, datasets: Mapping[str, Dataset], device: torch.device) -> Problem:
