@@ -40,13 +40,19 @@ def _varied(configs: list[Flat]) -> list[str]:
     return sorted(key for key in set().union(*configs) if any(c.get(key) != configs[0].get(key) for c in configs))
 
 
-def _differences(identities: list[str]) -> dict[str, str]:
-    """Describe each identity by its values of those settings that are not the same in all."""
-    configs: list[Flat] = [json.loads(identity) for identity in identities]
+def varied_settings(configs: list[Flat]) -> list[str]:
+    """Return the sorted names of the settings that tell these configs apart."""
     varied = _varied(configs)
     if "genotype" in varied:  # a given genotype blanks every search setting, which says nothing more
         among_searches = _varied([settings for settings in configs if "genotype" not in settings])
         varied = [key for key in varied if not key.startswith("search.") or key in among_searches]
+    return varied
+
+
+def _differences(identities: list[str]) -> dict[str, str]:
+    """Describe each identity by its values of those settings that are not the same in all."""
+    configs: list[Flat] = [json.loads(identity) for identity in identities]
+    varied = varied_settings(configs)
     return {
         identity: describe_changes({key: settings[key] for key in varied if key in settings}) or "(default)"
         for identity, settings in zip(identities, configs, strict=True)
@@ -124,6 +130,7 @@ def _statistics(merged: Merged, table: _Table) -> dict[str, list[Row]]:
     for (identity, dataset), group in groups.items():
         first = group[0].trials[0]
         about = {"dataset": dataset, "task": first.task, "synthetic": first.data.synthetic} | _costs(group)
+        about |= {"identity": identity, "origin": f"{first.sweep}, config {first.trial.config.number}"}
         over_folds = spreads(group)
         for (split, metric), by_seed in cells[identity, dataset].items():
             row: Row = about | {"split": split, "metric": metric, "is_score": metric == first.score_name}
@@ -175,8 +182,8 @@ def _factor_rows(merged: Merged, table: _Table, factor: str, statistics: dict[st
     return rows
 
 
-def ablations(merged: Merged) -> pd.DataFrame:
-    """Return the table `ablations`."""
+def ablation_rows(merged: Merged) -> list[Row]:
+    """Return the rows of `ablations`. For the report, each also has its config's `identity` and `origin`."""
     groups, rows = _side_by_side(merged, _group(merged)), []
     bases = _differences([table.base for table, *others in groups if table.base and not others])
     for group in groups:
@@ -190,4 +197,9 @@ def ablations(merged: Merged) -> pd.DataFrame:
         joined = [row for factor_rows in by_factor.values() for row in factor_rows]
         _rank(joined)
         rows += joined
-    return frame("ablations", rows)
+    return rows
+
+
+def ablations(merged: Merged) -> pd.DataFrame:
+    """Return the table `ablations`."""
+    return frame("ablations", ablation_rows(merged))

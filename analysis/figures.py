@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import textwrap
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import TYPE_CHECKING, Any, ParamSpec
 
@@ -14,6 +14,7 @@ import numpy as np
 if TYPE_CHECKING:  # workers import this module with their search space, and never plot
     import pandas as pd
     from matplotlib.figure import Figure
+    from numpy.typing import NDArray
 
     from pointsea.analysis.layout import Layout
 
@@ -22,11 +23,17 @@ Picture = tuple[str, str]
 Arguments = ParamSpec("Arguments")
 
 _BLUE, _ORANGE, _GREY = "#1f5f99", "#d9822b", "#9aa7b3"
+RED, FAINT = "#d1342f", "#d5dde5"
+MOST_COUNTED = 12  # classes of a confusion matrix whose cells show their counts
+_MOST_NAMED = 50  # classes of a confusion matrix whose names fit its axes
+_MOST_VECTORS = 500  # with more points, a scatter plot is quicker and smaller as pixels
+_MOST_LABELLED = 25  # points of a Pareto front
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "pointsea",
     "text.parse_math": False,  # a name with $ in it is still text
     "axes.formatter.use_mathtext": False,
+    "savefig.dpi": 150,  # of the parts that are pixels
     "font.size": 9,
     "axes.titlesize": 9,
     "axes.spines.top": False,
@@ -67,13 +74,14 @@ def _whole_ticks(axes: Any, most: int = 10) -> None:
 
 
 @picture
-def intervals(layout: Layout, column: int) -> tuple[str, Figure]:
-    """Plot one column of a table with its confidence intervals: differences from the base, or else the means."""
+def intervals(layout: Layout, column: int, most: int) -> tuple[str, Figure]:
+    """Plot the first rows of a table's column with their intervals: differences from the base, or else the means."""
+    lines = [line for line in layout.lines if line.cells[column]][:most]
     keys = ("delta", "delta_ci_low", "delta_ci_high") if layout.has_base else ("mean", "ci_low", "ci_high")
     what = "Δ, points" if layout.has_base else "mean, %"
-    height = 1.1 + (0.22 if layout.has_base else 0.34) * len(layout.lines)
+    height = 1.1 + (0.22 if layout.has_base else 0.34) * len(lines)
     figure, axes = _axes(height, xlabel=f"{what} (95% interval; hollow: none)")
-    for place, line in enumerate(layout.lines):
+    for place, line in enumerate(lines):
         centre, low, high = (100 * np.array((line.cells[column] or {}).get(key), float) for key in keys)
         colour = _GREY if line.is_base else _BLUE
         fill = "white" if np.isnan(low) and not line.is_base else colour
@@ -81,10 +89,12 @@ def intervals(layout: Layout, column: int) -> tuple[str, Figure]:
         axes.plot(0 if line.is_base else centre, place, "o", color=colour, markerfacecolor=fill, markersize=4)
     if layout.has_base:
         axes.axvline(0, color=_GREY, linewidth=0.8)
-    names = [f"{line.factor} {line.value}" if layout.has_base else line.value for line in layout.lines]
+    names = [
+        f"{line.factor} {line.value}" if layout.has_base else (line.cells[column] or {})["origin"] for line in lines
+    ]
     axes.set_yticks(range(len(names)), [textwrap.fill(name, 30, max_lines=2, placeholder=" …") for name in names])
     axes.set_ylim(len(names) - 0.5, -0.5)
-    return layout.headings[column], figure
+    return f"{layout.headings[column]}, {layout.split.replace('_', ', ')}", figure
 
 
 @picture
@@ -134,4 +144,79 @@ def panels(title: str, history: Any, titles: list[str], names: list[str]) -> tup
     _whole_ticks(grid[0], most=3)
     style: dict[str, Any] = {"frameon": False, "columnspacing": 0.8, "handlelength": 1}
     figure.legend(lines, names, loc="lower center", ncols=min(6, len(names)), **style)
+    return title, figure
+
+
+@picture
+def front(
+    configs: pd.DataFrame, x: tuple[str, list[float]], y: tuple[str, list[float]], is_curve: bool
+) -> tuple[str, Figure]:
+    """Plot configs by two objectives, and label those on the Pareto front with their numbers.
+
+    Args:
+        configs: Rows of the table `configs`.
+        x: The label of one axis, and each config's value on it.
+        y: The same for the other.
+        is_curve: Whether to join the front's points, which is right only if these are all the objectives.
+    """
+    figure, axes = _axes(3.4, xlabel=x[0], ylabel=y[0])
+    points = configs.assign(x=x[1], y=y[1])
+    rest, best = points[~points["pareto"]], points[points["pareto"]].sort_values(["x", "y"])
+    axes.scatter(rest["x"], rest["y"], s=16, color=_GREY, alpha=0.7, rasterized=len(rest) > _MOST_VECTORS)
+    axes.plot(best["x"], best["y"], "o-" if is_curve else "o", color=_BLUE, markersize=5, linewidth=1)
+    axes.plot(*points.loc[points["best"], ["x", "y"]].to_numpy(float).T, "o", color=_ORANGE, markersize=7)
+    places = list(best.groupby(["x", "y"])["config"])
+    for place, numbers in places[:: 1 + (len(places) - 1) // _MOST_LABELLED]:
+        text = ", ".join(map(str, numbers[:3])) + ", …" * (len(numbers) > 3)
+        axes.annotate(text, place, xytext=(-4, 5), textcoords="offset points", ha="right", color=_BLUE)
+    axes.margins(0.1)
+    return "Pareto front in blue, chosen config in orange", figure
+
+
+@picture
+def confusion(title: str, matrix: NDArray[np.int64], names: Sequence[str]) -> tuple[str, Figure]:
+    """Plot a confusion matrix [true class, predicted class]. A cell's colour is its share of its row."""
+    from matplotlib.figure import Figure
+
+    count, shares = len(names), matrix / np.maximum(matrix.sum(1, keepdims=True), 1)
+    side = 3.2 if count <= 3 else 4.4 if count <= MOST_COUNTED or count > _MOST_NAMED else 6.4
+    figure = Figure((side + 0.3, side), layout="constrained")
+    axes = figure.add_subplot(xlabel="predicted", ylabel="truth")
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest" if count > _MOST_NAMED else "none")
+    axes.spines[:].set_visible(False)
+    if count <= _MOST_NAMED:
+        labels = [name if len(name) <= 18 else f"{name[:17]}…" for name in names]
+        size = 8 if count <= MOST_COUNTED else 7
+        axes.set_xticks(range(count), labels, rotation=45, ha="right", rotation_mode="anchor", fontsize=size)
+        axes.set_yticks(range(count), labels, fontsize=size)
+    for row, column in np.argwhere(matrix).tolist() if count <= MOST_COUNTED else ():
+        value, colour = matrix[row, column], "white" if shares[row, column] > 0.55 else "black"
+        text = f"{value / 1e6:.0f}M" if value >= 1e7 else f"{value / 1e3:.0f}k" if value >= 1e4 else str(value)
+        axes.text(column, row, text, color=colour, ha="center", va="center", fontsize=9 if count <= 6 else 7)
+    return f"{title} (shaded by share of the row)", figure
+
+
+def class_colours(count: int) -> list[str]:
+    """Return a colour for each of so many classes. Beyond 18, colours repeat."""
+    from matplotlib import colormaps
+    from matplotlib.colors import to_hex
+
+    # The strong colours come first, and the greys are left for points without a label.
+    colours = [to_hex(colormaps["tab20"](n)) for n in (*range(0, 20, 2), *range(1, 20, 2)) if n not in (14, 15)]
+    return [colours[label % len(colours)] for label in range(count)]
+
+
+@picture
+def cloud(title: str, xyz: NDArray[np.float64], colours: NDArray[np.str_]) -> tuple[str, Figure]:
+    """Plot points [points, 3] from obliquely above, with z up, each in its colour."""
+    from matplotlib.figure import Figure
+
+    turn, tilt = np.radians([30, 40])
+    across, away = (xyz[:, :2] @ [[np.cos(turn), np.sin(turn)], [-np.sin(turn), np.cos(turn)]]).T
+    up = away * np.sin(tilt) + xyz[:, 2] * np.cos(tilt)
+    order = np.argsort(xyz[:, 2] * np.sin(tilt) - away * np.cos(tilt))  # nearer points are drawn over farther ones
+    figure = Figure((4.2, 3.2))
+    axes = figure.add_axes((0, 0, 1, 0.92), aspect="equal")
+    axes.set_axis_off()
+    axes.scatter(across[order], up[order], c=colours[order], s=11, linewidths=0, rasterized=True)
     return title, figure

@@ -10,6 +10,7 @@ from pointsea.analysis.merge import GAP, Merged, Observation, counted
 from pointsea.analysis.schema import COLUMNS, frame, json_text, setting_column
 from pointsea.analysis.stats import summarise
 from pointsea.records.schema import Epoch, Run, describe_changes, label
+from pointsea.records.sweep import Sweep
 
 
 def _trial_row(merged: Merged, observation: Observation) -> dict[str, Any]:
@@ -103,3 +104,9 @@ def configs(merged: Merged) -> pd.DataFrame:
                 row |= {"val_score": sweep.mean_score(config)} | config_test_scores(merged, name, config)
             rows.append(row)
     return frame("configs", rows)
+
+
+def best_first(sweep: Sweep, table: pd.DataFrame) -> pd.DataFrame:
+    """Sort one sweep's rows of `configs` by their validation scores. Those without one come last."""
+    order = list(dict.fromkeys([*(config.number for config in sweep.ranked()), *sweep.configs]))
+    return table.set_index(table["config"].to_numpy(int)).loc[order].reset_index(drop=True)

@@ -1,6 +1,5 @@
 """Lays the long ablation table out for reading, with a row for each value and a column for each dataset and metric."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import Any, Literal
 import pandas as pd
 
 from pointsea.analysis.published import PAPER
+from pointsea.analysis.wording import number
 from pointsea.errors import InputError, unknown
 from pointsea.records.schema import CORRUPTIONS
 
@@ -49,19 +49,9 @@ class Layout:
     note: str
 
 
-def metric_name(metric: str) -> str:
-    """Return a metric's name for people to read. `class_accuracy` is known in many fields by another name."""
-    return "class_accuracy (balanced)" if metric == "class_accuracy" else metric
-
-
 def is_corrupted(metric: str) -> bool:
     """Return whether a metric is the score on corrupted clouds, as `accuracy_rotated` is."""
     return metric.rpartition("_")[2] in CORRUPTIONS
-
-
-def shortened(text: str) -> str:
-    """Cut each JSON object in some settings' text short, as the value of `genotype` may be a whole architecture."""
-    return re.sub(r'(\{"[^=]{30})[^=]{10,}\}', r"\1…}", text)
 
 
 def _mean(rows: list[Row], *names: str) -> float | None:
@@ -171,7 +161,7 @@ def _interval(low: float | None, high: float | None, sign: str = "") -> str:
     return "" if low is None or high is None else f"[{100 * low:{sign}.2f}, {100 * high:{sign}.2f}]"
 
 
-def _score(cell: Row | None) -> tuple[str, str]:
+def score_cell(cell: Row | None) -> tuple[str, str]:
     """Return a cell's mean and spread, and as small print its interval and its number of seeds."""
     if cell is None:
         return "not run", ""
@@ -182,7 +172,7 @@ def _score(cell: Row | None) -> tuple[str, str]:
     return mean, f"{_interval(cell['ci_low'], cell['ci_high'])} {count}{folds}".strip()
 
 
-def _difference(cell: Row | None) -> tuple[str, str]:
+def difference_cell(cell: Row | None) -> tuple[str, str]:
     """Return a cell's difference from the base, and as small print the evidence for it."""
     if cell is None or cell["delta"] is None:
         return "base" if cell and cell["is_base"] else "", ""
@@ -200,16 +190,13 @@ def header(layout: Layout) -> list[str]:
 
 def body(layout: Layout) -> list[list[tuple[str, str]]]:
     """Return the rows under the header. Each cell is its main text and its small print, neither with markup."""
-
-    def number(value: float | None, scale: float, digits: int) -> tuple[str, str]:
-        return "" if value is None else f"{value * scale:.{digits}f}", ""
-
     rows, previous = [], None
     for line in layout.lines:
         row = [(line.factor if line.factor != previous else "", ""), (line.value, "")]
         for cell in line.cells:
-            row += [_score(cell), _difference(cell)] if layout.has_base else [_score(cell)]
-        row += [number(line.params, 1e-6, 3), number(line.seconds, 1 / 60, 2), number(line.rank, 1, 1)]
-        rows.append(row + [number(figure, 100, 1) for figure in line.published])
+            row += [score_cell(cell), difference_cell(cell)] if layout.has_base else [score_cell(cell)]
+        numbers = [number(line.params, 1e-6, 3), number(line.seconds, 1 / 60, 2), number(line.rank, 1, 1)]
+        numbers += [number(figure, 100, 1) for figure in line.published]
+        rows.append(row + [(text, "") for text in numbers])
         previous = line.factor
     return rows

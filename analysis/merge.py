@@ -70,7 +70,7 @@ class Observation:
         return self.metrics.get(metric, self.metrics[self.score_name])
 
     def keyed(self, by_split: Mapping[str, Mapping[str, float | None]]) -> dict[ScoreKey, float]:
-        """Key metrics as the tables do. Of `test_rotated` and its like, only the score is kept, as a metric of `test`."""
+        """Key metrics as the tables do. `test_rotated` and its like keep only the score, as a metric of `test`."""
         scores: dict[ScoreKey, float | None] = {}
         for name, metrics in by_split.items():
             split, _, corruption = name.partition("_")

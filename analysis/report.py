@@ -1,147 +1,209 @@
-"""Builds one HTML file with the tables, curves and architectures of some sweeps. It works offline."""
+"""Builds one HTML file with the answers, tables, curves and architectures of some sweeps. It works offline."""
 
 import hashlib
 import json
 import re
-from collections import Counter
-from dataclasses import replace
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
-from pointsea.analysis import figures
-from pointsea.analysis.layout import Layout, body, header
+from pointsea.analysis import figures, frames, searches
+from pointsea.analysis.layout import Split
 from pointsea.analysis.merge import Merged, Observation
 from pointsea.analysis.presenter import presenter_of
-from pointsea.analysis.searches import predictor_lines
+from pointsea.analysis.report_answer import answer, class_sections, overview
+from pointsea.analysis.report_tables import Section, configs_table, plain_table, score_sections
+from pointsea.analysis.slices import slices_and_importances
 from pointsea.analysis.templates import render
-from pointsea.records.schema import describe_changes, label
+from pointsea.analysis.wording import COSTS, metric_name, shortened
+from pointsea.records.schema import Objective, describe_changes, label
+from pointsea.records.sweep import Sweep
 
-# Plots beyond these would be unreadable, or slow to draw. The exported tables hold everything.
-MOST_LINES, MOST_CURVES, MOST_HISTORIES, MOST_BEST = 60, 200, 12, 5
-_COST_AXES = {
-    "params": (1e6, "parameters (millions)"),
-    "macs": (1e6, "MACs a cloud (millions)"),
-    "latency": (1e-3, "latency (ms)"),
-}
+# More than these would be unreadable, or slow to draw. The exported tables hold everything.
+MOST_CURVES, MOST_HISTORIES, MOST_ARCHITECTURES, MOST_DRAWN_DATASETS = 200, 12, 30, 8
 
 
-def _table(layout: Layout) -> dict[str, Any]:
-    """Return what the template needs to show one ablation table, with a plot for each of its columns."""
-    plotted = replace(layout, lines=layout.lines[:MOST_LINES])
-    pictures = [figures.intervals(plotted, column) for column in range(len(layout.columns))]
-    return {"layout": layout, "header": header(layout), "body": body(layout), "figures": pictures}
+def _axis(sweep: Sweep, objective: Objective) -> tuple[str, float]:
+    """Return the label of an objective's axis, and the factor that turns its values into the label's unit."""
+    if objective.quantity != "score":
+        return COSTS[objective.quantity].heading, COSTS[objective.quantity].scale
+    dataset = f" on {next(iter(objective.weights))}" if objective.name != "score" else ""
+    return f"validation {metric_name(sweep.score_name)}{dataset}, %", 100
 
 
-def _explored(merged: Merged, tables: dict[str, pd.DataFrame]) -> list[dict[str, Any]]:
-    """Return a section for each sweep over a space of settings: its best configs, and a plot for each setting."""
-    sections = []
+def _fronts(sweep: Sweep, configs: pd.DataFrame) -> list[figures.Picture]:
+    """Plot a sweep's first objective against each of the others, with the Pareto front labelled."""
+    objectives = sweep.manifest.objectives
+    scored = configs.dropna(subset="val_score")
+    if len(objectives) < 2 or scored.empty:
+        return []
+    axes = []
+    for objective in objectives:
+        name, scale = _axis(sweep, objective)
+        axes.append((name, [scale * (sweep.value(sweep.configs[n], objective) or 0) for n in scored["config"]]))
+    # With a third objective, the front is no curve in any one plot.
+    return [figures.front(scored, other, axes[0], is_curve=len(axes) == 2) for other in axes[1:]]
+
+
+def _slices(sweep: Sweep, configs: pd.DataFrame, importances: pd.DataFrame) -> list[figures.Picture]:
+    """Plot the validation score against each setting that a sweep explored."""
+    scored = configs.dropna(subset="val_score")
+    points = [(sweep.configs[n].changes, score) for n, score in zip(scored["config"], scored["val_score"], strict=True)]
+    pictures = []
+    for row in importances.to_dict("records") if points else ():
+        setting = row["setting"]
+        share = "cannot be told from chance" if pd.isna(row["importance"]) else f"{row['importance']:.0%}"
+        values = [changes[setting] for changes, _ in points if setting in changes]
+        if not all(type(value) in (int, float) for value in values):
+            values = [shortened(label(value)) for value in values]
+        group = {setting: (values, [100 * score for changes, score in points if setting in changes])}
+        pictures.append(figures.scatter(f"{setting} (importance: {share})", group, setting, "validation score, %"))
+    return pictures
+
+
+def _explored(merged: Merged, ranked: dict[str, pd.DataFrame], split: Split) -> list[dict[str, Any]]:
+    """Return a section for each sweep that chooses among configs: their table, the Pareto front and the slices."""
+    sections, importances = [], slices_and_importances(merged)[1]
     for name, sweep in merged.sweeps.items():
-        ranked = sweep.ranked()
-        if not (sweep.manifest.space and ranked):
-            continue
-        best = []
-        for config in ranked[:MOST_BEST]:
-            scores = {"Validation": sweep.mean_score(config, "val"), "Test": sweep.mean_score(config, "test")}
-            texts = {heading: "" if score is None else f"{100 * score:.2f}" for heading, score in scores.items()}
-            best.append({"Config": config.number, "Settings": describe_changes(config.changes)} | texts)
-        pictures, importances = [], tables["importances"]
-        for row in importances[importances["sweep"] == name].to_dict("records"):
-            setting = row["setting"]
-            share = "cannot be told from chance" if pd.isna(row["importance"]) else f"{row['importance']:.0%}"
-            varied = [config for config in ranked if setting in config.changes]
-            values = [config.changes[setting] for config in varied]
-            if not all(type(value) in (int, float) for value in values):
-                values = list(map(label, values))
-            points = {name: (values, [sweep.mean_score(config) for config in varied])}
-            pictures.append(figures.scatter(f"{setting} (importance: {share})", points, setting, "validation score"))
-        sections.append({"name": name, "best": best, "figures": pictures})
+        has_costs = any(objective.quantity != "score" for objective in sweep.manifest.objectives)
+        if len(sweep.configs) > 1 and (has_costs or not sweep.manifest.rows):  # an ablation has a table of its own
+            section = Section(name, [configs_table(merged, name, ranked[name], split)], _fronts(sweep, ranked[name]))
+            slices = _slices(sweep, ranked[name], importances[importances["sweep"] == name])
+            sections.append({"section": section, "slices": slices})
     return sections
 
 
-def _curves(merged: Merged, tables: dict[str, pd.DataFrame]) -> list[figures.Picture]:
-    """Plot the learning curves of each stage and dataset. If there are too many, the best configs' are kept."""
-    winners = {name: sweep.best() for name, sweep in merged.sweeps.items()}
-    best = {(name, plan.id) for name, config in winners.items() if config for plan in config.trials}
-    trials = tables["trials"]
+def _curves(merged: Merged, trials: pd.DataFrame, best: set[tuple[str, str]]) -> list[figures.Picture]:
+    """Plot the learning curves of each stage and dataset. If there are too many, the `best` trials' are kept."""
     is_best = pd.Series([key in best for key in zip(trials["sweep"], trials["trial"], strict=True)], trials.index, bool)
     shown = pd.concat([trials[is_best], trials[~is_best]]).head(MOST_CURVES)
-    epochs = tables["epochs"].merge(shown[["sweep", "trial", "dataset", "search.dataset"]])
+    epochs = frames.epochs(merged).merge(shown[["sweep", "trial", "dataset", "search.dataset", "metric"]])
     epochs["data"] = epochs["search.dataset"].where(epochs["stage"] != "retrain").fillna(epochs["dataset"])
     return [
         figures.curves(f"{stage} on {dataset}", rows, column, best)
-        for (stage, dataset), rows in epochs.groupby(["stage", "data"], sort=False)
+        for (stage, dataset, _), rows in epochs.groupby(["stage", "data", "metric"], sort=False)
         for column in ("loss", "val_score")
+        if rows[column].notna().any()
     ]
 
 
 def _costs(trials: pd.DataFrame) -> list[figures.Picture]:
-    """Plot the validation score against each cost, and add each method's own comparisons of its trials."""
+    """Plot the validation score against each cost that varies, and add each method's own comparisons of its trials."""
     trials = trials[~trials["duplicate"]]
-    by_dataset, pictures = list(trials.dropna(subset="val_score").groupby("dataset")), []
-    for column, (unit, name) in _COST_AXES.items():
-        groups = {str(key): (rows[column].to_numpy(float) / unit, rows["val_score"]) for key, rows in by_dataset}
-        pictures += [figures.scatter(f"Score against {name}", groups, name, "validation score")] if groups else []
+    scored, pictures = trials.dropna(subset="val_score"), []
+    by_dataset = {f"{dataset} {metric}": rows for (dataset, metric), rows in scored.groupby(["dataset", "metric"])}
+    for column, form in COSTS.items() if len(scored[["sweep", "config"]].drop_duplicates()) > 1 else ():
+        groups = {
+            name: (rows[column].to_numpy(float) * form.scale, 100 * rows["val_score"])
+            for name, rows in by_dataset.items()
+        }
+        pictures.append(figures.scatter(f"Score against {form.name}", groups, form.heading, "validation score, %"))
     for method, rows in trials.groupby("method", sort=False):
         pictures += presenter_of(method).plot_trials(rows)
     return pictures
 
 
-def _architectures(merged: Merged) -> list[dict[str, Any]]:
-    """Return a section for each architecture that was found or given, with the best on validation first."""
+def _genotype_text(seen: Observation) -> str:
+    return json.dumps(seen.trial.genotype, sort_keys=True)
 
-    def rank(seen: Observation) -> float:
-        sweep = merged.sweeps[seen.sweep]
-        score = sweep.mean_score(seen.trial.config)
-        return float("inf") if score is None else -sweep.sign * score
 
-    trials_by_name: dict[str, list[Observation]] = {}
-    for seen in sorted(merged.observations, key=rank):
-        if seen.trial.genotype:
-            given = "genotype-" + hashlib.sha256(json.dumps(seen.trial.genotype).encode()).hexdigest()[:8]
-            name = f"search-{seen.trial.plan.search_id}" if seen.trial.plan.search_id else given
-            trials_by_name.setdefault(name, []).append(seen)
-    sections, plotted, drawn = [], 0, dict[str, dict[str, str]]()
-    for name, (first, *others) in trials_by_name.items():
-        trial = first.trial
-        caption = f"{first.sweep} {trial.plan.id}, {describe_changes(trial.config.changes) or 'base settings'}"
-        caption += f" (and {len(others)} more)" if others else ""
-        if (key := json.dumps(trial.genotype)) not in drawn:  # many searches find the same genotype
-            drawn[key] = first.presenter.drawings(trial.genotype or {})
-        drawings = {re.sub(r"[^\w-]", "_", part): svg for part, svg in drawn[key].items()}  # these end up in file names
-        pictures = first.presenter.plot_search(trial) if plotted < MOST_HISTORIES else []
+def _file_stem(seen: Observation) -> str:
+    """Return the start of the file names of a trial's drawings, which the trials of one search share."""
+    if seen.trial.plan.search_id:
+        return f"search-{seen.trial.plan.search_id}"
+    return "genotype-" + hashlib.sha256(json.dumps(seen.trial.genotype).encode()).hexdigest()[:8]
+
+
+def _drawings(seen: Observation) -> dict[str, str]:
+    """Return the drawings of a trial's architecture, by file name."""
+    parts = seen.presenter.trial_drawings(seen.trial)
+    return {_file_stem(seen) + "-" + re.sub(r"[^\w-]", "_", part) + ".svg": svg for part, svg in parts.items()}
+
+
+def drawing_files(merged: Merged) -> dict[str, str]:
+    """Return the drawings of every search's architecture and of every given one, by file name."""
+    firsts = {_file_stem(seen): seen for seen in reversed(merged.observations) if seen.trial.genotype}
+    return {name: svg for seen in firsts.values() for name, svg in _drawings(seen).items()}
+
+
+def _searches(trials: Sequence[Observation]) -> list[Observation]:
+    """Return the first of these trials for each search. A genotype that was given or drawn at random is no search."""
+    firsts: dict[str, Observation] = {}
+    for seen in trials:
+        if seen.trial.plan.search_id and seen.trial.config.settings["genotype"] is None:
+            firsts.setdefault(seen.trial.plan.search_id, seen)
+    return list(firsts.values())
+
+
+def _architectures(merged: Merged, ranked: dict[str, pd.DataFrame]) -> dict[str, Any]:
+    """Return a section for each distinct genotype, and say whether searches agreed. Each sweep's best come first."""
+    places = [(place, name, int(n)) for name, configs in ranked.items() for place, n in enumerate(configs["config"])]
+    by_genotype: dict[str, list[Observation]] = defaultdict(list)
+    for _, name, config in sorted(places, key=lambda place: place[0]):
+        for seen in merged.by_config[name, config]:
+            if seen.trial.genotype:
+                by_genotype[_genotype_text(seen)].append(seen)
+    found_by = [_searches(trials) for trials in by_genotype.values()]
+    sections, plotted = [], 0
+    for (first, *others), finders in list(zip(by_genotype.values(), found_by, strict=True))[:MOST_ARCHITECTURES]:
+        changes = shortened(describe_changes(first.trial.config.changes)) or "base settings"
+        caption = f"{first.sweep} {first.trial.plan.id}, {changes}"
+        caption += f" (and {len(others):,} more trial{'s' * (len(others) > 1)})" if others else ""
+        pictures = first.presenter.plot_search(first.trial) if plotted < MOST_HISTORIES else []
         plotted += bool(pictures)
-        sections.append({"name": name, "caption": caption, "drawings": drawings, "figures": pictures})
-    return sections
+        sections.append(
+            {"caption": caption, "searches": len(finders), "drawings": _drawings(first), "figures": pictures}
+        )
+    counts = [len(finders) for finders in found_by if finders]
+    return {"shown": sections, "count": len(by_genotype), "searches": sum(counts), "found": len(counts)}
 
 
-def build_report(merged: Merged, layouts: list[Layout], tables: dict[str, pd.DataFrame]) -> tuple[str, dict[str, str]]:
-    """Return the HTML page, and the drawings of the architectures by file name."""
-    sweeps = []
+def _sweep_rows(merged: Merged) -> list[dict[str, str]]:
+    rows = []
     for name, sweep in merged.sweeps.items():
-        states = Counter(trial.state for trial in sweep.trials())
-        datasets = ", ".join(merged.dataset(sweep, dataset) for dataset in sweep.manifest.spec["datasets"])
+        states = Counter(seen.trial.state for seen in merged.observations if seen.sweep == name)
+        datasets = ", ".join(dict.fromkeys(merged.dataset(sweep, key) for key in sweep.manifest.datasets))
         about = {"Sweep": name, "Preset": sweep.manifest.spec["preset"], "Datasets": datasets}
-        sweeps.append(about | {"Trials": ", ".join(f"{count} {state}" for state, count in states.items())})
+        rows.append(about | {"Trials": ", ".join(f"{count} {state}" for state, count in states.items())})
+    return rows
+
+
+def build_report(merged: Merged, split: Split, metrics: Sequence[str], published: bool) -> str:
+    """Return the HTML page. `pointsea.report` describes the arguments.
+
+    Raises:
+        InputError: The split or one of the metrics is unknown.
+    """
+    scores = score_sections(merged, split, metrics, published)
+    trials, configs = frames.trials(merged), frames.configs(merged)
+    ranked = {
+        name: frames.best_first(sweep, configs[configs["sweep"] == name]) for name, sweep in merged.sweeps.items()
+    }
+    chosen = {row["sweep"]: row["config"] for row in configs[configs["best"]].to_dict("records")}
+    answers = [answer(merged, name, sweep.configs.get(chosen.get(name, -1))) for name, sweep in merged.sweeps.items()]
+    best_trials = {(each.sweep, plan.id) for each in answers if each.config for plan in each.config.trials}
     failures = [
-        {"Sweep": seen.sweep, "Trial": seen.trial.plan.id, "State": seen.trial.state, "Reason": seen.trial.reason}
+        {"Trial": seen.trial.plan.id, "Sweep": seen.sweep, "State": seen.trial.state, "Reason": seen.trial.reason}
         for seen in merged.observations
         if seen.trial.reason
     ]
-    architectures = _architectures(merged)
-    page = render(
+    predictors = searches.predictor_lines(searches.predictors(merged))
+    return render(
         "report.html",
         title=", ".join(merged.sweeps),
-        sweeps=sweeps,
-        synthetic=sorted(merged.synthetic),
-        failures=failures,
-        tables=[_table(layout) for layout in layouts],
-        predictors=predictor_lines(tables["predictors"]),
-        explored=_explored(merged, tables),
-        curves=_curves(merged, tables),
-        costs=_costs(tables["trials"]),
-        architectures=architectures,
+        answers=answers,
+        overview=overview(answers) if len(answers) > 1 else None,
+        explored=_explored(merged, ranked, split),
+        scores=scores,
+        predictors=plain_table(predictors) if predictors else None,
+        classes=class_sections(merged, answers, MOST_DRAWN_DATASETS),
+        curves=_curves(merged, trials, best_trials),
+        costs=_costs(trials),
+        architectures=_architectures(merged, ranked),
         legends=dict.fromkeys(seen.presenter.legend for seen in merged.observations),
+        sweeps=plain_table(_sweep_rows(merged)),
+        synthetic=sorted(merged.synthetic),
+        failures=plain_table(failures) if failures else None,
     )
-    files = {f"{shown['name']}-{part}.svg": svg for shown in architectures for part, svg in shown["drawings"].items()}
-    return page, files

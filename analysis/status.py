@@ -74,7 +74,6 @@ def status_of(merged: Merged, out_of_time: bool = False) -> Status:
     configs = frames.configs(merged)
     best = next((sweep.configs[number] for number in configs.loc[configs["best"], "config"]), None)
     model, ensemble_size = model_of(sweep, best) if best else (None, 1)
-    order = list(dict.fromkeys([*(config.number for config in sweep.ranked()), *sweep.configs]))
     return Status(
         name=sweep.manifest.name,
         folder=sweep.store.location,
@@ -82,7 +81,7 @@ def status_of(merged: Merged, out_of_time: bool = False) -> Status:
         counts=dict(+counts),
         running={trial.plan.id: _position(trial) for trial in trials if trial.state == "running"},
         trials=frames.trials(merged),
-        configs=configs.set_index(configs["config"].to_numpy(int)).loc[order].reset_index(drop=True),
+        configs=frames.best_first(sweep, configs),
         best_model=model,
         out_of_time=out_of_time,
         best_outcomes=outcomes(merged, name, best) if best else [],

@@ -19,13 +19,19 @@ if TYPE_CHECKING:
     from pointsea.records.store import Location
 
 
+def _merge(folders: Location | Sequence[Location]) -> Merged:
+    """Read one sweep folder, or several."""
+    from pointsea.analysis.merge import Merged
+
+    return Merged([folders] if isinstance(folders, str | os.PathLike) else folders)
+
+
 @collector_paused()
 def _read(folders: Location | Sequence[Location]) -> tuple[Merged, dict[str, pd.DataFrame]]:
     """Return the merged sweeps and all their tables."""
     from pointsea.analysis.export import build_tables
-    from pointsea.analysis.merge import Merged
 
-    merged = Merged([folders] if isinstance(folders, str | os.PathLike) else folders)
+    merged = _merge(folders)
     return merged, build_tables(merged)
 
 
@@ -36,7 +42,7 @@ def status(folder: Location) -> Status:
         folder: The sweep folder: a path, or an `s3://` or `gs://` URL.
 
     Returns:
-        The number of trials in each state, the trials and configs as tables, and the path of the best model.
+        The number of trials in each state, the trials and configs as tables, and the best config's scores and model.
 
     Raises:
         InputError: The folder holds no sweep.
@@ -58,7 +64,9 @@ def tables(folders: Location | Sequence[Location]) -> dict[str, pd.DataFrame]:
 
     Returns:
         The tables by name. `trials` has a row for each trial, `configs` for each config, `scores` for each score and
-        `epochs` for each epoch. `ablations` has the means over seeds, with intervals and differences from the base.
+        `epochs` for each epoch. `classes` has each class's scores, `predictions` each cloud's predicted class, and
+        `pooled` the scores of cross-validations with their spread over folds.
+        `ablations` has the means over seeds, with intervals and differences from the base.
         `slices` and `importances` show how the score moves with each explored setting. `candidates` and `predictors`
         describe searches that run in rounds. A table that does not apply is empty.
 
@@ -130,14 +138,17 @@ def report(
     published: bool = False,
     svg: Location | None = None,
 ) -> None:
-    """Write one HTML page with the tables, learning curves and architectures of one or more sweeps.
+    """Write one HTML page with the results of one or more sweeps.
+
+    It opens with the config that is best on validation, with its scores, its cost and its model. The other configs,
+    each class's scores, the mistakes, the learning curves and the architectures follow.
 
     The page loads nothing from anywhere, so it can be read offline and sent as one file.
 
     Args:
         folders: A sweep folder, or several to merge.
         out: The file to write, whose name must end in `.html`.
-        split: The scores that the tables show: `"test"`, `"test_voted"` or `"val"`.
+        split: The scores that the tables show after validation's: `"test"`, `"test_voted"`, or `"val"` for no others.
         metrics: The metrics that the tables show. By default they are all shown.
         published: Whether to add the PointSeaNet paper's figures in columns of their own.
         svg: A folder to write each drawing of an architecture to as well, as an SVG file.
@@ -146,18 +157,19 @@ def report(
         InputError: A folder holds no sweep, a split or metric is unknown, or a file would be replaced that pointsea
             did not write or that was edited since. Nothing is written then.
     """
-    from pointsea.analysis.layout import lay_out
-    from pointsea.analysis.report import build_report
+    from pointsea.analysis.report import build_report, drawing_files
     from pointsea.errors import InputError
     from pointsea.records.outputs import Outputs
     from pointsea.records.store import Store
 
     if not os.fspath(out).partition("?")[0].lower().endswith((".html", ".htm")):
         raise InputError(f"the report is one HTML file: end its name in .html, not {out}")
-    (merged, built), graph_store = _read(folders), None if svg is None else Store.for_output(svg)
-    page, graphs = build_report(merged, lay_out(built["ablations"], split, metrics, published), built)
+    graph_store = None if svg is None else Store.for_output(svg)
+    with collector_paused():
+        merged = _merge(folders)
+        page, graphs = build_report(merged, split, metrics, published), drawing_files(merged) if graph_store else {}
     store, name = Store.beside(out)
-    files, drawings = {name: page.encode()}, {name: graph.encode() for name, graph in graphs.items() if graph_store}
+    files, drawings = {name: page.encode()}, {name: graph.encode() for name, graph in graphs.items()}
     if graph_store is None or graph_store.location == store.location:  # a folder has one list of what was written
         folders_out = [Outputs(store, files | drawings)]
     else:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 import typer
+
+from pointsea.analysis.wording import COSTS, metric_name, number, shortened
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 MOST_ROWS = 30
 _MOST_CLASSES, _WORST_CLASSES = 20, 10  # all classes are listed up to the first, and otherwise the second
 _MOST_OUTCOMES = 3  # datasets on which the best config is shown in full
-_COSTS = {"params": ("params (M)", 1e-6, 3), "macs": ("MACs (M)", 1e-6, 1), "latency": ("latency (ms)", 1e3, 2)}
 _MOST_TRIALS, _EXAMPLE_TRIALS = 200, 10  # a dry run lists all its trials up to the first, and otherwise the second
 
 
@@ -46,15 +46,8 @@ def _more(count: int, what: str) -> None:
         print(f"... and {count - MOST_ROWS} more {what}")
 
 
-def _number(value: Any, scale: float, digits: int) -> str:
-    """Format a figure. One that does not exist, or does not apply, is blank."""
-    return "" if value is None or math.isnan(value) else f"{value * scale:.{digits}f}"
-
-
 def _configs(now: Status) -> None:
     """Print the best configs. With `retrain.refit` there is no validation score, and the voted one takes its column."""
-    from pointsea.analysis.layout import shortened
-
     data, configs = now.trials.drop_duplicates("dataset").to_dict("records"), now.configs
     names = ", ".join(row["dataset"] + " (synthetic)" * row["synthetic"] for row in data)
     is_ranked = configs["val_score"].notna().any() or configs["test_score"].isna().all()
@@ -62,26 +55,26 @@ def _configs(now: Status) -> None:
     del scores["voted" if is_ranked else "val"]
     order = ", best on validation first" if configs["val_score"].notna().any() else ""
     print(f"Mean {data[0]['metric']} in % on {names}{order}:\n")
-    costs = {name: form for name, form in _COSTS.items() if name == "params" or name in now.objectives}
+    costs = {name: form for name, form in COSTS.items() if name == "params" or name in now.objectives}
     front = configs["pareto"] & (configs.loc[configs["pareto"], "val_score"].nunique() > 1)
     rows = [
         [
             f"{row['config']}{'*' * bool(on_front)}",
             shortened(row["changes"]) or "(base)",
             row["state"],
-            *(_number(row[name], 100, 2) for name in scores.values()),
-            *(_number(row[name], scale, digits) for name, (_, scale, digits) in costs.items()),
+            *(number(row[name], 100, 2) for name in scores.values()),
+            *(number(row[name], form.scale, form.digits) for name, form in costs.items()),
         ]
         for row, on_front in zip(configs.head(MOST_ROWS).to_dict("records"), front, strict=False)
     ]
-    _table(["config", "settings", "state", *scores, *(heading for heading, *_ in costs.values())], rows)
+    _table(["config", "settings", "state", *scores, *(form.heading for form in costs.values())], rows)
     _more(len(configs), "configs")
     print("* on the Pareto front\n" if front.any() else "")
 
 
 def _percent(value: float, deviation: float | None = None) -> str:
     """Format a fraction in %, with its standard deviation if it has one."""
-    return " ± ".join(filter(None, [_number(value, 100, 2), _number(deviation, 100, 2)]))
+    return " ± ".join(filter(None, [number(value, 100, 2), number(deviation, 100, 2)]))
 
 
 def _classes(classes: Sequence[Mapping[Any, Any]], rest: str) -> None:
@@ -104,7 +97,7 @@ def _classes(classes: Sequence[Mapping[Any, Any]], rest: str) -> None:
 
 def _outcome(outcome: Outcome, config: int) -> None:
     """Print the best config's metrics on one dataset, and each class's scores."""
-    from pointsea.analysis.layout import is_corrupted, metric_name
+    from pointsea.analysis.layout import is_corrupted
 
     scores = {(row["split"], row["metric"]): row for row in outcome.scores.to_dict("records")}
     splits = list(dict.fromkeys(split for split, _ in scores))
@@ -127,7 +120,9 @@ def _model(now: Status) -> None:
     """Print where the best model is, and for a cross-validation what it is."""
     print(f"Best model: {now.best_model}")
     if now.ensemble_size > 1:
-        print(f"            It is the ensemble of the {now.ensemble_size} folds' networks, which `pointsea predict` and")
+        print(
+            f"            It is the ensemble of the {now.ensemble_size} folds' networks, which `pointsea predict` and"
+        )
         print("            `load_model` take by this path. The scores are those of each network on its own fold.")
 
 
@@ -198,12 +193,11 @@ def findings(results: list[CheckResult]) -> None:
 
 def evaluation(result: dict[str, Any]) -> None:
     """Print the result of `evaluate`, with a row for each metric and for each class."""
-    from pointsea.analysis.layout import metric_name
     from pointsea.records.schema import CORRUPTIONS
 
     print(f"{result['dataset']}{' (synthetic)' * result['synthetic']}, {result['split']}, {result['samples']} samples")
     variants = {"scores": "plain", "voted": f"{result['votes']} votes"} | {name: name for name in CORRUPTIONS}
-    rows = ([metric_name(name), *(_number(result[key][name], 1, 4) for key in variants)] for name in result["scores"])
+    rows = ([metric_name(name), *(number(result[key][name], 1, 4) for key in variants)] for name in result["scores"])
     _table(["metric", *variants.values()], rows)
     if classes := [{"class": name} | scores for name, scores in result.get("classes", {}).items()]:
         print("\nEach class in %, without voting:\n")
@@ -214,7 +208,7 @@ def predictions(table: pd.DataFrame, out: str | None) -> None:
     """Print the result of `predict`: all of it, or only its first rows if it was written to `out`."""
     shown = table if out is None else table.head(MOST_ROWS)
     rows = (
-        [_number(v, 1, 3) if isinstance(v, float | None) else str(v) for v in row.values()]
+        [number(v, 1, 3) if isinstance(v, float | None) else str(v) for v in row.values()]
         for row in shown.to_dict("records")
     )
     _table(list(table.columns), rows)
