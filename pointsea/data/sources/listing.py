@@ -103,6 +103,7 @@ class _Finder:
         self._exact: dict[tuple[str, ...], list[Path]] = defaultdict(list)
         self._loose: dict[tuple[str, ...], list[Path]] = defaultdict(list)
         self._depth = len(folder.parts)
+        self._longest = max(len(entry.file.parts) for entry in entries) - self._depth
         for entry in entries:
             *inner, name = entry.file.parts[self._depth :]
             paths = [(*inner, name), (*inner, entry.file.stem), *([tuple(inner)] if entry.arrays else [])]
@@ -117,7 +118,7 @@ class _Finder:
         cloud's, as one from another machine does. Case counts only if it has to.
         """
         parts = PureWindowsPath(text).parts
-        for start in range(len(parts)):
+        for start in range(max(0, len(parts) - self._longest), len(parts)):
             ending = parts[start:]
             named = self._exact.get(ending) or self._loose.get(tuple(map(comparable, ending)), [])
             whole = [file for file in named if len(file.parts) - self._depth == len(ending)]
@@ -173,10 +174,17 @@ def _table_rows(entries: list[Entry], tables: list[Path], folder: Path) -> dict[
     return rows
 
 
-def _apply_table(entries: list[Entry], rows: dict[Path, Row], has_classes: bool) -> list[Entry]:
-    """Return the entries that have a row, with what it says. If any row has a split, those without one train."""
+def _apply_table(entries: list[Entry], tables: list[Path], rows: dict[Path, Row], has_classes: bool) -> list[Entry]:
+    """Return the entries that have a row, with what it says. If any row has a split, those without one train.
+
+    Tables that are named after splits, such as test.csv, leave the files of the other splits as they are.
+    """
     applied, has_splits = [], any(row.cells[SPLIT] for row in rows.values())
-    for entry in (entry for entry in entries if entry.file in rows):
+    covered = {_SPLITS.get(table.stem.lower()) for table in tables}
+    for entry in entries:
+        if entry.file not in rows:
+            applied += [entry] if entry.split and covered.isdisjoint([None, entry.split]) else []
+            continue
         cells = dict(rows[entry.file].cells)
         split, label = _SPLITS.get(cells.pop(SPLIT)) or entry.split, cells.pop(CLASS, "")
         entry = replace(entry, split=split or ("train" if has_splits else None), columns=cells)
@@ -254,7 +262,7 @@ def list_folder(folder: Path, options: Options, how_to_get: str, rules: int, rea
     if tables:
         rows = _table_rows(entries, tables, folder)
         has_table_classes = any(row.cells.get(CLASS) for row in rows.values())
-        entries = _apply_table(entries, rows, has_table_classes)
+        entries = _apply_table(entries, tables, rows, has_table_classes)
         unlisted = sorted(clouds.keys() - {entry.file for entry in entries})
     classless = []
     if options.folders != "scenes" and any(entry.top_folder for entry in entries):
