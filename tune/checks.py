@@ -1,10 +1,13 @@
 """Runs `pointsea.diagnostics.checks` on the nodes of a cluster, with a trial's own reservation."""
 
+from contextlib import suppress
 from typing import Any
 
 import ray
 
 from pointsea.diagnostics.request import CheckRequest, CheckResult
+from pointsea.errors import PointseaError
+from pointsea.records.store import Store
 from pointsea.records.sweep import Sweep
 from pointsea.tune.memory import unpaid_retrainings
 from pointsea.tune.ray_session import restore_home
@@ -22,8 +25,12 @@ class _Examiner:
 
     def run_checks(self, request: CheckRequest, node: str, reservation: Reservation) -> list[CheckResult]:
         restore_home()
+        from pointsea.data.sources.stored_clouds import fetch_clouds
         from pointsea.diagnostics.checks import run_checks
 
+        if request.folder:
+            with suppress(PointseaError):  # the checks of the data and of the folder then fail, and say more
+                fetch_clouds(Store(request.folder), request.data)
         return run_checks(request, node, reservation.cpus, reservation.gpus)
 
 

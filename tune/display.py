@@ -3,20 +3,16 @@
 import time
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from functools import cache
 from typing import Self
 
 from rich.console import Console
 from rich.progress import BarColumn, TaskID, TextColumn
 from rich.progress import Progress as Bars
 
-from pointsea import registry
-from pointsea.data.sources.cache import load_dataset
-from pointsea.data.summary import summary
 from pointsea.records.sweep import Trial
-from pointsea.training.problem import chosen_inputs
 from pointsea.training.progress import Progress
 from pointsea.tune.curves import LiveCurves
+from pointsea.tune.datasets import describe_data
 from pointsea.tune.schedule import Schedule
 
 _FOLLOW_SECONDS = 2.0  # a running job's records are read no more often than this
@@ -51,7 +47,7 @@ class Display:
 
     def __enter__(self) -> Self:
         if not self._console.quiet:
-            self._describe_data()
+            self._console.print(describe_data(self._schedule.spec, self._schedule.sweep.manifest))
         self._update_sweep()
         self._bars.start()
         return self
@@ -66,17 +62,6 @@ class Display:
         self._due.pop(job_id, None)
         for follower in self._followers:
             follower(trial)
-
-    def _describe_data(self) -> None:
-        """Print each dataset's description, once for each choice of inputs among the configs."""
-        spec, records = self._schedule.spec, self._schedule.sweep.manifest.data
-        load = cache(lambda name: load_dataset(name, records[name].path, records[name].fingerprint))
-        descriptions = []
-        for settings in spec.probed_settings():
-            for name in dict.fromkeys([*spec.datasets, *(name for _, name in spec.stages(settings))]):
-                inputs = chosen_inputs(settings, registry.load("task", settings.task), name, load(name))
-                descriptions.append(summary(name, load(name), settings.task, inputs))
-        self._console.print("\n".join(dict.fromkeys(descriptions)))
 
     def on_room(self, room: int, reservation: str) -> None:
         """Announce how many trials the cluster has room for, whenever that changes."""

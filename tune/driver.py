@@ -19,6 +19,7 @@ from pointsea.errors import InputError, PointseaError
 from pointsea.training.progress import Progress
 from pointsea.tune import checks, resources
 from pointsea.tune.callbacks import Reporter
+from pointsea.tune.checkpoints import drop_checkpoints
 from pointsea.tune.configs import most_at_once
 from pointsea.tune.display import Display
 from pointsea.tune.memory import check_memory_here
@@ -96,7 +97,10 @@ class _Driver(tune.Callback):
             with self.deferring():
                 obstacle = (result or {}).get("obstacle")
                 job_id = self.trials.pop(tune_id)
-                self.display.on_exit(job_id, self.schedule.on_exit(job_id, obstacle), obstacle)
+                trial = self.schedule.on_exit(job_id, obstacle)
+                self.display.on_exit(job_id, trial, obstacle)
+                if job_id == trial.plan.id:  # a piece of a search deletes its own
+                    drop_checkpoints(self.schedule, trial)
 
 
 class _Searcher(Searcher):

@@ -6,6 +6,7 @@ from typing import Any
 from ray import tune
 
 from pointsea.errors import PointseaError
+from pointsea.records.store import Store
 from pointsea.training.progress import Progress
 from pointsea.trial.job import Job
 from pointsea.tune.ray_session import restore_home
@@ -38,9 +39,11 @@ class TrialActor(tune.Trainable):
 def _run(job: Job, cpus: int, gpus: float) -> Generator[Progress, None, None]:
     """Run a job within this worker's reservation, and yield its progress."""
     restore_home()
+    from pointsea.data.sources.stored_clouds import fetch_clouds
     from pointsea.training import machine  # after HOME is back: libraries find their caches on import
     from pointsea.trial.runner import TrialRunner
 
+    fetch_clouds(Store(job.folder), job.data)
     machine.prepare_process(cpus)
     runner = TrialRunner(job, machine.claim_device(gpus), cpus)
     yield from runner.run()

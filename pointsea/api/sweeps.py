@@ -23,10 +23,11 @@ def plan(spec: SpecSource, data: DataPaths, overrides: Overrides, out: Location 
     from pointsea.records.schema import Manifest
     from pointsea.records.store import Store
     from pointsea.records.sweep import MANIFEST
+    from pointsea.tune.given_clouds import overrides_for_clouds
     from pointsea.tune.plan import make_manifest
 
     stored = None if out is None else Store.for_output(out).load(MANIFEST, Manifest)
-    return make_manifest(spec, data, overrides, stored)
+    return make_manifest(spec, data, overrides_for_clouds(spec, data, overrides), stored)
 
 
 def sweep(
@@ -140,8 +141,10 @@ def finish(schedule: Schedule) -> Status:
     from pointsea.analysis.export import build_tables, write_tables
     from pointsea.analysis.merge import Merged
     from pointsea.analysis.status import status_of
+    from pointsea.tune.checkpoints import drop_checkpoints
 
     schedule.lease.check()
+    drop_checkpoints(schedule)
     merged = Merged([schedule.sweep])
     write_tables(build_tables(merged), schedule.sweep.store, "tables/")
     return status_of(merged, out_of_time=schedule.out_of_time and schedule.remaining > 0)

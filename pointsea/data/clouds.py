@@ -19,6 +19,8 @@ from pointsea.data.sources.labels import as_targets
 from pointsea.data.sources.stored_clouds import Index, StoredClouds, writing
 from pointsea.errors import InputError, unknown
 
+Label = int | str
+
 GROUP, FOLD = "group", "fold"  # what `groups` and `folds` are called as columns of a label table
 
 
@@ -81,8 +83,9 @@ class Clouds:
         voxel: float | None = None,
     ) -> None:
         options = stated_options(up=up, voxel=voxel)
-        listed = {"labels": labels, "names": names, "splits": splits, "groups": groups, "folds": folds}
+        listed = {"names": names, "splits": splits, "groups": groups, "folds": folds}
         texts = {key: _texts(key, values) for key, values in listed.items() if values is not None}
+        given_labels = None if labels is None else _values("labels", labels)
         given_point_labels = None if point_labels is None else _entries("point_labels", point_labels)
         reader = _Reader(channels, _class_names("point_classes", point_classes), given_point_labels)
         class_names = _class_names("classes", classes)
@@ -91,8 +94,8 @@ class Clouds:
             for number, item in enumerate(each_item(clouds)):
                 with naming_faults(texts["names"][number] if number < len(texts.get("names", ())) else str(number)):
                     writer.add(*reader.read(item))
-            count = _checked_count(reader.count, {**texts, "point_labels": given_point_labels})
-            class_names, numbers = _numbered(texts.get("labels") or reader.labels, class_names)
+            count = _checked_count(reader.count, {**texts, "labels": given_labels, "point_labels": given_point_labels})
+            class_names, numbers = _numbered(given_labels or reader.labels, class_names)
             self.names = texts.get("names") or list(map(str, range(count)))
             self.columns = {name: texts[key] for name, key in ((GROUP, "groups"), (FOLD, "folds")) if key in texts}
             about = reader.about(class_names, options.up, options.voxel)
@@ -116,33 +119,37 @@ def _entries(argument: str, values: Any) -> list[Any]:
     """Return an argument that has an entry for each cloud or class as a list."""
     if isinstance(values, str | bytes | Mapping | set) or not np.iterable(values):
         raise InputError(f"{argument} must be a list, not {values!r:.80}")
-    return list(as_array(values) if hasattr(values, "shape") else values)
+    return list(values)
 
 
-def _text(value: Any) -> str:
-    """Return a name or a whole number as text, so that 3, 3.0 and a tensor of 3 are one. Raises ValueError."""
+def _value(value: Any) -> Label:
+    """Return a name or a whole number, so that 3, 3.0 and a tensor of 3 are one. Raises ValueError."""
     array = as_array(value)
     if array.size != 1:
         raise ValueError(f"must be one value, not an array of shape {array.shape}")
     value = array.item()
     if isinstance(value, int | float) and float(value).is_integer():
-        return str(int(value))
+        return int(value)
     value = value.decode() if isinstance(value, bytes) else value  # as h5py gives text
     if not (isinstance(value, str) and value.strip()):
         raise ValueError(f"must be a name or a whole number, not {value!r:.80}")
     return value.encode(errors="replace").decode()  # JSON cannot hold a file name that is not valid Unicode
 
 
-def _texts(argument: str, values: Any) -> list[str]:
-    """Return each entry of an argument as text."""
-    texts = []
+def _values(argument: str, values: Any) -> list[Label]:
+    """Return each entry of an argument as a name or a whole number."""
+    checked = []
     for number, value in enumerate(_entries(argument, values)):
         try:
-            texts.append(_text(value))
+            checked.append(_value(value))
         except ValueError as error:
             advice = ". Give points' labels as point_labels" * (argument == "labels" and as_array(value).size > 1)
             raise InputError(f"{argument}[{number}] {error}{advice}") from None
-    return texts
+    return checked
+
+
+def _texts(argument: str, values: Any) -> list[str]:
+    return list(map(str, _values(argument, values)))
 
 
 def _refuse_repeats(argument: str, names: Iterable[str]) -> None:
@@ -172,25 +179,26 @@ def _checked_count(count: int, arguments: Mapping[str, Sequence[Any] | None]) ->
     return count
 
 
-def _positions(labels: Iterable[str], names: list[str], argument: str) -> list[int]:
-    """Return where each label is among the names. The labels are either all names or all positions already."""
-    labels, by_name = list(labels), {name: number for number, name in enumerate(names)}
-    by_number = {str(number): number for number in range(len(names))}
-    known = by_number if by_number.keys() >= set(labels) else by_name
-    if strays := set(labels) - known.keys():
-        stray, last = min(strays - by_number.keys() or strays), len(names) - 1
-        raise InputError(f"the labels must all be in `{argument}` or all be from 0 to {last}, but one is {stray}")
+def _positions(labels: Sequence[Label], names: list[str], argument: str) -> list[int]:
+    """Return where each label is among the names. A label that is a number is that position already."""
+    known = {label: number for number, name in enumerate(names) for label in (name, number)}
+    for label in labels:
+        if label not in known:
+            raise InputError(f"the label {label!r} is neither in `{argument}` nor a number from 0 to {len(names) - 1}")
     return [known[label] for label in labels]
 
 
-def _numbered(labels: list[str], names: list[str]) -> tuple[list[str], list[int]]:
+def _numbered(labels: list[Label], names: list[str]) -> tuple[list[str], list[int]]:
     """Return the names of the clouds' classes, and each cloud's index into them."""
     if names and not labels:
         raise InputError("`classes` names the classes of whole clouds, but they have none: see point_classes")
     if names:
         return names, _positions(labels, names, "classes")
-    numbers = {name: number for number, name in enumerate(sorted(set(labels), key=natural_order))}
-    return list(numbers), [numbers[label] for label in labels]
+    if negative := [label for label in labels if isinstance(label, int) and label < 0]:
+        raise InputError(f"{len(negative):,} clouds have a class such as {negative[0]}: leave unlabelled clouds out")
+    texts = list(map(str, labels))
+    names = sorted(set(texts), key=natural_order)
+    return names, _positions(texts, names, "classes")
 
 
 class _Reader:
@@ -200,7 +208,7 @@ class _Reader:
         words = [channels] if isinstance(channels, str) else channels
         self.channels = None if words is None else channel_names(_texts("channels", words))
         _refuse_repeats("channels, which come after x, y and z,", [*XYZ, *(self.channels or ())])
-        self.count, self.labels = 0, list[str]()
+        self.count, self.labels = 0, list[Label]()
         self._point_classes, self._point_labels = point_classes, labels
         self._first: dict[str, bool] = {}  # what the first cloud has, and so must every other
         self._inputs, self._largest = list[str](), 0
@@ -225,7 +233,7 @@ class _Reader:
         self.count, self._inputs, self._largest = self.count + 1, list(cloud.fields), max(self._largest, len(cloud.xyz))
         return item, point_labels
 
-    def _labels_of(self, item: Item) -> tuple[str | None, Column | None]:
+    def _labels_of(self, item: Item) -> tuple[Label | None, Column | None]:
         """Return the class that a cloud came with, and its points' labels."""
         own, rows = list(map(as_array, item.labels)), len(item.points)
         single, per_point = [one for one in own if one.size == 1], [one for one in own if one.size != 1]
@@ -236,7 +244,7 @@ class _Reader:
         if per_point and per_point[0].shape not in ((rows,), (rows, 1)):
             raise ValueError(f"it has {rows:,} points, but labels of shape {per_point[0].shape}")
         try:
-            label = _text(single[0]) if single else None
+            label = _value(single[0]) if single else None
         except ValueError as error:
             raise ValueError(f"its class {error}") from None
         return label, self._targets(per_point[0].reshape(-1)) if per_point else None
@@ -251,7 +259,7 @@ class _Reader:
         distinct, inverse = np.unique(labels, return_inverse=True)
         is_labelled = distinct != "" if distinct.dtype.kind == "U" else distinct >= 0
         numbers = np.full(len(distinct), UNLABELLED, np.int16)
-        numbers[is_labelled] = _positions(map(str, distinct[is_labelled]), self._point_classes, "point_classes")
+        numbers[is_labelled] = _positions(distinct[is_labelled].tolist(), self._point_classes, "point_classes")
         return numbers[inverse]
 
     def about(self, classes: list[str], up: Axis, voxel: float | None) -> About:

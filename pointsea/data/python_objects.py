@@ -52,7 +52,8 @@ def as_array(values: Any) -> Column:
         values = values.detach().cpu()
         values = values.float() if values.is_floating_point() and values.element_size() < 4 else values  # bfloat16
     array = np.asarray(values)
-    return np.array(array.tolist()) if array.dtype == object else array  # pandas keeps text as objects
+    is_text = array.dtype.kind in "OT" and all(isinstance(value, str) for value in array.flat)  # as pandas keeps it
+    return np.array(array.tolist(), str) if is_text else array
 
 
 def _table(values: Any, what: str, columns: int | None = None, rows: int | None = None) -> Column:
