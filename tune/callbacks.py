@@ -31,8 +31,8 @@ class _ReportedTrial(TuneTrial):
     """A trial as callbacks see it. Its config has the settings by dotted name, and its folder is in ~/ray_results."""
 
     def __init__(self, sweep: Sweep, trial: Trial, recipients: list[tune.Callback]) -> None:
-        record = sweep.manifest.data[trial.plan.dataset]
-        which = {"dataset": record.name(trial.plan.dataset), "fold": record.fold, "seed": trial.plan.seed}
+        fold = sweep.manifest.data[trial.plan.dataset].fold
+        which = {"dataset": sweep.dataset_name(trial), "fold": fold, "seed": trial.plan.seed}
         which |= {"sweep_id": sweep.manifest.id, "config_number": trial.config.number}
         super().__init__(
             "pointsea",

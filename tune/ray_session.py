@@ -119,6 +119,9 @@ def _start_local(home: Path) -> None:
         "PYTHONUSERBASE": site.getuserbase(),
         ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",  # the node's address is 127.0.0.1
     }
+    # The actors of Tune's logger for W&B never get the real home back, and would miss what `wandb login` stored.
+    for name, path in {"NETRC": ".netrc", "WANDB_CONFIG_DIR": ".config/wandb"}.items():
+        environment[name] = os.environ.get(name, str(Path.home() / path))
     ensure_token_if_auth_enabled()  # in the user's own home, where Ray's processes must then be told to look
     if (token := Path.home() / ".ray" / "auth_token").exists():
         environment["RAY_AUTH_TOKEN_PATH"] = os.environ.get("RAY_AUTH_TOKEN_PATH", str(token))

@@ -76,7 +76,10 @@ def _in_cache(location: str) -> Path:
 def cached_clouds(location: str) -> Path:
     """Return this machine's folder for a location. Raises InputError if it has none."""
     if not (_in_cache(location) / _INDEX).exists():
-        raise InputError(f"clouds that were given from Python are not in the cache of {socket.gethostname()}")
+        raise InputError(
+            f"the cache of {socket.gethostname()} lacks the clouds that were given from Python. Make the `Clouds` "
+            "again. Other nodes get them from the sweep folder, which must be on NFS, s3:// or gs://"
+        )
     return _in_cache(location)
 
 
