@@ -58,7 +58,9 @@ FORMS = {
     "text": lambda: (np.asfortranarray(POINTS), pd.Series(LABELS.astype(str))),
     "TensorDataset": lambda: (torch.utils.data.TensorDataset(torch.tensor(POINTS), torch.tensor(LABELS)),),
     "Dataset": lambda: (Refilled(),),
-    "PyG": lambda: ([Data(pos=torch.tensor(p), y=torch.tensor([y]), x=None) for p, y in zip(POINTS, LABELS, strict=True)],),
+    "PyG": lambda: (
+        [Data(pos=torch.tensor(p), y=torch.tensor([y]), x=None) for p, y in zip(POINTS, LABELS, strict=True)],
+    ),
     "dicts": lambda: ([{"pos": p, "y": 5} for p in POINTS], LABELS),
 }
 
