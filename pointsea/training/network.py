@@ -1,8 +1,11 @@
-"""The base class of every search space's networks."""
+"""The base class of every search space's networks, and the turning of their inputs."""
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
+from pointsea.data.about import About
 from pointsea.data.batch import Batch
+from pointsea.data.files.names import NORMALS
 
 
 class TaskNetwork(nn.Module):
@@ -31,3 +34,19 @@ class TaskNetwork(nn.Module):
         Args:
             clouds: Up to 32 training clouds, on the CPU. They are the same for every seed and architecture.
         """
+
+
+def turned_for_network(batch: Batch, about: About) -> Batch:
+    """Return the batch with `about.network_up` pointing up, if that is set. Normals among the inputs turn too."""
+    if about.network_up is None:
+        return batch
+    vectors = 2 if tuple(about.inputs or ())[:3] == NORMALS else 1
+
+    def turned(points: Tensor) -> Tensor:
+        columns = list(points.unbind(1))
+        for first in range(0, 3 * vectors, 3):  # a quarter turn about x, as in `prepare.upright`
+            y, z = columns[first + 1 : first + 3]
+            columns[first + 1 : first + 3] = (z, -y) if about.network_up == "y" else (-z, y)
+        return torch.stack(columns, 1)
+
+    return batch.with_points(turned)

@@ -26,6 +26,7 @@ from pointsea.records.schema import DataRecord, Manifest, Run
 from pointsea.records.store import Store
 from pointsea.records.sweep import GENOTYPE, MANIFEST, MODEL, read_manifest, search_folder, trial_folder
 from pointsea.settings import Settings
+from pointsea.spaces.finalist import Finalist, adopt_finalist
 from pointsea.spaces.space import Finished, Space
 from pointsea.training import machine
 from pointsea.training.learner import Learner
@@ -139,13 +140,15 @@ class TrialRunner:
             if plan.search_id:
                 genotype = (yield from self._search(store, plan.search_id)).genotype
             genotype = genotype or self.space.random_genotype(self.settings, self.retrain_problem)
+            genotype = self.space.adapted_genotype(genotype, self.settings)
             attempt.write(GENOTYPE, genotype_json(genotype))
             attempt.update(genotype=genotype)
             if search_only:
                 return
             problem, name = _as_recorded(self.retrain_problem, attempt), self.job.data[plan.dataset].name(plan.dataset)
             retraining = Retraining(self.settings, genotype, problem, name, init)
-            yield from fit(retraining, attempt, self.job.checkpoint_seconds)
+            if not adopt_finalist(retraining, plan, attempt):
+                yield from fit(retraining, attempt, self.job.checkpoint_seconds)
             result = retraining.result()
             attempt.write(MODEL, _trained_model_bytes(retraining, init))
             if retraining.details:
@@ -170,6 +173,8 @@ class TrialRunner:
             if isinstance(work, Learner):
                 yield from fit(work, attempt, self.job.checkpoint_seconds)
             outcome = work.outcome()
+            if isinstance(work, Finalist):
+                work.save_weights(attempt)
             if "genotype" in outcome:
                 attempt.write(GENOTYPE, genotype_json(outcome["genotype"]))
             attempt.complete(other_seconds=seconds, **outcome)
