@@ -14,10 +14,13 @@ import pointsea
 from pointsea import InputError
 from pointsea.data.about import About
 from pointsea.diagnostics.step_timing import make_step, random_problem
+from pointsea.models.onnx_file import onnx_bytes
 from pointsea.models.prediction import TrainedModel
+from pointsea.ops.graph import Clouds
 from pointsea.spaces.pointseanet.blocks import GatherMax
 from pointsea.spaces.pointseanet.genotype import NAMED, Chain, derive_chain, parse_genotype
 from pointsea.spaces.pointseanet.network import Mixture
+from pointsea.spaces.pointseanet.relief import Relief
 from pointsea.spaces.pointseanet.sampling import draw_finalists, genotype_cost, uniform
 from pointsea.spaces.pointseanet.skeletons import build_network, build_supernet
 from pointsea.spaces.pointseanet.space import POINTSEANET
@@ -30,6 +33,7 @@ _SHAPE |= {"bottleneck": 2, "depth": 1, "embedding": 32, "batch": 4, "dropout": 
 SMALL = {f"{stage}.{key}": value for stage in ("search", "retrain") for key, value in _SHAPE.items()}
 SMALL |= {"search.levels": 2, "search.convs": 2, "search.blocks": 3, "search.min_convs": 1, "search.max_cost": None}
 EVERY_BLOCK = {"blocks": ["conv0", "max", "skip", "mlp"], "convs": [{"pairs": ["e3", "e2", "e4"]}]}
+ABOUT = About(classes=["a", "b", "c"], point_classes=["a", "b"], point_ids=[0, 1])
 
 
 def staged(changes=None):
@@ -46,7 +50,7 @@ def awaken(network):
 
 def build(task, changes=None, genotype=EVERY_BLOCK):
     torch.manual_seed(0)
-    return awaken(TrainedModel(staged({"task": task} | (changes or {})), genotype, "", About(classes=["a", "b", "c"])))
+    return awaken(TrainedModel(staged({"task": task} | (changes or {})), genotype, "", ABOUT))
 
 
 def test_gather_max_is_the_maximum_over_the_neighbours_of_a_map_of_their_differences():
@@ -156,3 +160,24 @@ def test_a_search_finds_a_chain_that_learns_parts(tmp_path):
     done = pointsea.train("furniture", tmp_path, preset="staged", overrides=SMALL | brief, quiet=True)
     assert done.trials["val_score"].item() > 0.7
     assert len(json.loads(next(tmp_path.glob("trials/*/*/genotype.json")).read_text())["blocks"]) == 3
+
+
+def test_relief_is_the_height_above_the_ground_below_and_under_the_top_above():
+    ground = torch.rand(400, 3, generator=torch.Generator().manual_seed(0)) * torch.tensor([10, 0, 10]) + 50
+    crown = ground[:100] + torch.tensor([0, 7, 0])  # y is up
+    found = Relief(2, 16, up=1, voxel=4.0)(Clouds(torch.cat([ground, crown, ground]), (0, 500, 900))).sinh()
+    torch.testing.assert_close(found[400:500], torch.tensor([0.0, 7, 0, 7]).expand(100, 4))
+    torch.testing.assert_close(found[:400, [0, 1, 3]], torch.tensor([7.0, 0, 0]).expand(400, 3))
+    assert not found[500:].any()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["classification", "scenes"])
+def test_onnx_gives_the_networks_outputs_for_any_number_of_points(task):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    model = build(task, {"retrain.relief": 1, "retrain.stem_stride": 2 if task == "classification" else 1}).eval()
+    session = onnxruntime.InferenceSession(onnx_bytes(model))
+    for points in (9, 70):
+        clouds = torch.randn(2, points, model.task.channels)
+        (found,) = session.run(None, {"clouds": clouds.numpy()})
+        torch.testing.assert_close(torch.from_numpy(found), model(clouds), rtol=0, atol=1e-4)
