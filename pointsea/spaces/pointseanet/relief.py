@@ -18,7 +18,7 @@ _LINEAR_VOXELS = 0.25  # heights above this many voxels count logarithmically
 class Relief(nn.Module):
     """Measures how far each point is above the lowest point of the column around it, and below the highest.
 
-    Columns are neighbourhoods in the horizontal plane. Those of each scale merge k of the scale before. It has no weights.
+    Columns are neighbourhoods in the horizontal plane, and those of each scale merge k of the scale before.
 
     Args:
         scales: The number of column sizes.
