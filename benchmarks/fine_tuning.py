@@ -33,8 +33,9 @@ def write_folder(source: Dataset, folder: Path, seed: int) -> Path:
     random, names = np.random.default_rng(seed), [name.lower() for name in source.about.classes]
     for (split, samples), name in product(source.splits.items(), CLASSES):
         members = samples[source.labels[samples] == names.index(name)]
+        chosen = random.choice(members, min(SHAPES, len(members)), replace=False) if split == "train" else members
         (folder / split / name).mkdir(parents=True, exist_ok=True)
-        for sample in random.choice(members, SHAPES, replace=False) if split == "train" else members:
+        for sample in chosen:
             np.save(folder / split / name / f"{name}_{sample}.npy", source.xyz(sample))
     description.write_text(f"up: {source.about.up}\n")
     return folder
