@@ -102,7 +102,8 @@ class Reporter:
         self._call(reported.recipients, hook, iteration=self._steps, trials=self._trials, trial=reported, **arguments)
 
     def _send(self, reported: _ReportedTrial, values: dict[str, Any], done: bool) -> None:
-        result = values | {"training_iteration": reported.epochs_sent, "done": done, "config": reported.config}
+        # Tune's own results repeat the config, whose numbers MLflow's logger would then record as curves.
+        result = values | {"training_iteration": reported.epochs_sent, "done": done}
         self._tell(reported, "on_trial_result", result=result)
         reported.update_last_result(result)
 

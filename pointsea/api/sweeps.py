@@ -50,7 +50,7 @@ def sweep(
         out: The sweep folder: a path, or an `s3://` or `gs://` URL.
         data: The datasets' folders, which override the spec's: a dict by dataset name, or one or several
             `"[NAME=]PATH"` entries. The name may be left out if only one dataset needs a folder. `Clouds` may stand
-            in for a folder.
+            in for a folder, alone or in the dict.
         overrides: Changes to the spec by dotted name, as `--set` gives them, such as
             `{"retrain.epochs": 20, "seeds": [0, 1]}`. A setting that is given here is no longer explored.
         address: A running Ray cluster, which is `"auto"` on its head node. By default `RAY_ADDRESS` is used if it is

@@ -165,6 +165,7 @@ pointsea.sweep(json.loads(sys.argv[2]), sys.argv[3], data=data, callbacks=[logge
 """
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:mlflow")
 @pytest.mark.slow
 def test_arrays_and_mlflow_survive_a_kill(tmp_path, monkeypatch, aws):
     """The sweep is on S3, and is resumed with neither the arrays nor their cache, on a node with a cache of its own."""
