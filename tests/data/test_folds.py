@@ -87,7 +87,10 @@ def test_folds_stay_the_same_from_release_to_release(prepared):
     """Sweeps store only their folds' fingerprints, and could not resume if the folds changed."""
     dataset = prepared([n % 3 for n in range(24)], patient=[n % 11 for n in range(24)])
     fold = CrossValidation(dataset, 3, "patient").fold("2")
-    assert (fold.fingerprint, split_by_group(dataset, "patient").fingerprint) == ("f666fc11e439bfa3", "1f50b61ed71af36e")
+    assert (fold.fingerprint, split_by_group(dataset, "patient").fingerprint) == (
+        "f666fc11e439bfa3",
+        "1f50b61ed71af36e",
+    )
 
 
 def test_inputs_are_standardised_by_the_folds_own_training_samples(prepared):

@@ -100,13 +100,14 @@ class Folder(Source):
 
     def notes(self, folder: Path) -> list[str]:
         listing, field = self.listing, self.description.about.label_field
-        left_out = {
+        named = {
             "not read, as neither clouds nor a cloud's labels": listing.unread,
             "left out, as test files in no class folder": listing.classless,
             "left out, as pointsea's own output": listing.outputs,
             "left out, as the label table gives them no row or no class": listing.unlisted,
+            "the label table overrules the class or split of their folders": listing.overruled,
         }
-        remarks = {remark: [str(file.relative_to(folder)) for file in files] for remark, files in left_out.items()}
+        remarks = {remark: [str(file.relative_to(folder)) for file in files] for remark, files in named.items()}
         notes = [f"{remark}: {some_of(files)}" for remark, files in (remarks | self._remarks).items() if files]
         if self.description.label_is_unnamed and not self.options.labels:
             notes.append(f"{field}, the last, is taken for the labels: {OPTIONS} can say otherwise")
@@ -114,9 +115,7 @@ class Folder(Source):
         if listing.tables and not (about.classes or self.description.is_labelled):
             notes.append(f"{listing.tables[0].name} has no column named `class`, so it gives no classes")
         if about.task == "parts" and not (about.classes or self.options.task):
-            notes.append(
-                f"its small, centred clouds are taken for objects: if they are not, add `task: scenes` to {OPTIONS}"
-            )
+            notes.append("its clouds are small and centred, so they count as objects unless `task` is set to scenes")
         return notes
 
     def _revise(self, description: Description) -> StartAgain:

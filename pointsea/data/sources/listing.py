@@ -50,6 +50,7 @@ class Listing:
     tables: Sequence[Path] = ()  # the label tables that were read
     unlisted: Sequence[Path] = ()  # clouds that those do not name, or give no class
     has_table_classes: bool = False
+    overruled: Sequence[Path] = ()  # clouds whose class or split those give differently than their folders do
 
 
 def _is_named_as_labels(path: Path) -> bool:
@@ -193,6 +194,17 @@ def _apply_table(entries: list[Entry], tables: list[Path], rows: dict[Path, Row]
     return applied
 
 
+def _overruled(entries: list[Entry], rows: dict[Path, Row]) -> list[Path]:
+    """Return the clouds that lie in the folder of one of the table's classes, or of a split, but are given another."""
+    classes, overruled = {comparable(row.cells.get(CLASS, "")) for row in rows.values()} - {""}, []
+    for entry in (entry for entry in entries if entry.file in rows):
+        cells, folder = rows[entry.file].cells, comparable(entry.top_folder or "")
+        other_class = folder in classes and comparable(cells.get(CLASS, "")) not in (folder, "")
+        if other_class or (entry.split and cells[SPLIT] not in (entry.split, "")):
+            overruled.append(entry.file)
+    return overruled
+
+
 def is_split_list(file: Path, folder: Path) -> bool:
     """Return whether a file is a list of the folder's files, such as train.txt, and not a cloud of that name."""
     if file.stem.lower() not in _SPLITS or file.suffix.lower() != ".txt" or file.parent != folder:
@@ -258,10 +270,11 @@ def list_folder(folder: Path, options: Options, how_to_get: str, rules: int, rea
     entries = _apply_lists(entries, lists, folder) if lists else entries
     entries = _apply_patterns(entries, options.splits, folder) if options.splits else entries
     tables = [file for file in files if reads_tables and file not in clouds and is_label_table(file, folder)]
-    tables, unlisted, has_table_classes = _choose_tables(tables, options, folder), [], False
+    tables, unlisted, overruled, has_table_classes = _choose_tables(tables, options, folder), [], [], False
     if tables:
         rows = _table_rows(entries, tables, folder)
         has_table_classes = any(row.cells.get(CLASS) for row in rows.values())
+        overruled = _overruled(entries, rows)
         entries = _apply_table(entries, tables, rows, has_table_classes)
         unlisted = sorted(clouds.keys() - {entry.file for entry in entries})
     classless = []
@@ -275,4 +288,4 @@ def list_folder(folder: Path, options: Options, how_to_get: str, rules: int, rea
     read = {file for entry in entries for file in (entry.file, entry.label_file, *entry.arrays)}
     known = read.union(lists, classless, tables, unlisted)
     unread = [file for file in files if file not in known]
-    return Listing(entries, lists, unread, classless, sorted(outputs), tables, unlisted, has_table_classes)
+    return Listing(entries, lists, unread, classless, sorted(outputs), tables, unlisted, has_table_classes, overruled)

@@ -88,6 +88,14 @@ def test_numbers_as_classes_are_sorted_by_value_and_can_be_named(tmp_path):
     assert [dataset.about.classes[label] for label in dataset.labels] == ["rod", "ball", "ball", "rod"]
 
 
+def test_a_table_that_contradicts_the_folders_says_so(tmp_path):
+    files = ["train/ball/a", "train/ball/b", "train/rod/c", "test/rod/d"]
+    dataset = load_dataset("mine", write(tmp_path, "file,class,split\na,ball,\nb,rod,\nc,rod,test\nd,rod,\n", files))
+    assert dict(zip(dataset.names, dataset.labels, strict=True)) == {"a": 0, "b": 1, "c": 1, "d": 1}
+    assert names(dataset, "test") == ["c", "d"]
+    assert dataset.notes[0].endswith("of their folders: train/ball/b.npy, train/rod/c.npy")
+
+
 def test_a_name_that_fits_two_clouds_is_refused(tmp_path):
     write(tmp_path, "file,class\nscan,ball\n", ["one/scan", "two/scan"])
     with pytest.raises(InputError, match="'scan' names 2 of the clouds"):
