@@ -33,6 +33,8 @@ class About(Strict):
         up: The axis that points up.
         upright: Whether that axis means anything. If not, as with `rotation: any`, scenes get no heights.
         mesh_up: The axis that points up in mesh files, if that is another.
+        network_up: The axis that is up for a fine-tuned network, if its first training had another. The model turns
+            its inputs accordingly.
         voxel: The edge of the cubes in each of which a scene keeps one point. With None, it is set from the spacing
             of the training points.
         rules: The edition of the rules by which the files were read. A model without this field has the first.
@@ -61,6 +63,7 @@ class About(Strict):
     up: Axis = "y"
     upright: bool = True
     mesh_up: Axis | None = None
+    network_up: Axis | None = None
     voxel: float | None = None
     rules: int = 1
     found_columns: list[str] = []

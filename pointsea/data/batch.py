@@ -1,6 +1,6 @@
 """`Batch` holds clouds of any sizes, packed one after another, as a network gets them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -75,6 +75,13 @@ class Batch:
         if self._copied and self._copied[0] is self.points:
             return self._copied[1][:, :3]
         return self.points[:, :3].cpu()
+
+    def with_points(self, change: Callable[[Tensor], Tensor]) -> Self:
+        """Return the batch with `change(points)` as its points. `xyz_on_host` still does not wait for the device."""
+        points, copied = change(self.points), None
+        if self._copied and self._copied[0] is self.points:
+            copied = points, change(self._copied[1])
+        return replace(self, points=points, _copied=copied)
 
     def pick(self, clouds: Sequence[int], rows: Sequence[Ids]) -> Self:
         """Return a batch of new clouds, each made of some rows of this batch.

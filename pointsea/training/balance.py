@@ -11,13 +11,12 @@ from pointsea.data.dataset import Dataset
 def class_weights(dataset: Dataset, samples: Ids, per_point: bool) -> NDArray[np.float32]:
     """Return each class's weight in the loss, [classes], such that the mean weight over `samples` is 1.
 
-    A class of clouds is weighted by the inverse of its frequency, so that all classes count equally. Classes of points
-    can differ ten thousand times in frequency, and a few points would then decide a whole step. They are weighted by
-    the square root of the inverse.
+    A weight is the square root of the inverse of the class's frequency. The inverse itself lets a few rare clouds or
+    points decide a whole step: on aneurysms, it gave a lower F1, and even a lower balanced accuracy.
     """
     counts = class_counts(dataset, samples, per_point).sum(0)
     # A class may be too rare to be among the points that were counted. It is then taken to be the rarest that was.
-    weights = np.maximum(counts, counts[counts > 0].min(initial=counts.max() or 1)) ** (-0.5 if per_point else -1.0)
+    weights = np.maximum(counts, counts[counts > 0].min(initial=counts.max() or 1)) ** -0.5
     return np.asarray(weights * (counts.sum() or 1) / (weights @ counts or 1), np.float32)
 
 

@@ -12,7 +12,7 @@ from pointsea.errors import InputError
 from pointsea.settings import Settings
 from pointsea.tasks.task import Task
 from pointsea.training.machine import borrowed_process
-from pointsea.training.network import TaskNetwork
+from pointsea.training.network import TaskNetwork, turned_for_network
 
 
 class Model(nn.Module):
@@ -61,14 +61,15 @@ class Model(nn.Module):
             ValueError: `clouds` has the wrong shape, or `categories` is needed and missing.
         """
         if isinstance(clouds, Batch):
-            return self.network(clouds)
+            return self.network(turned_for_network(clouds, self.about))
         if clouds.ndim != 3 or clouds.shape[2] != self.task.channels or clouds.numel() == 0:
             raise ValueError(f"clouds must be [clouds, points, {self.task.channels}], not {list(clouds.shape)}")
         count, size, _ = clouds.shape
         if categories is None and self.task.categories > 1:
             raise ValueError("part segmentation needs `categories`: each cloud's place in `model.about.classes`")
         labels = clouds.new_zeros(count, dtype=torch.int64) if categories is None else categories
-        outputs = self.network(Batch(clouds.flatten(0, 1), tuple(size * n for n in range(count + 1)), labels))
+        batch = Batch(clouds.flatten(0, 1), tuple(size * n for n in range(count + 1)), labels)
+        outputs = self.network(turned_for_network(batch, self.about))
         return outputs.unflatten(0, (count, size)) if self.task.framing.per_point else outputs
 
     def for_task(self, task: str) -> Self:

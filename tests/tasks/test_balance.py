@@ -38,10 +38,12 @@ def batches_of_an_epoch(folder, **changes):
     return [batch for step in range(loader.steps) for batch, _ in loader.micro_batches(0, step)]
 
 
-def test_weights_make_the_classes_of_clouds_count_equally(uneven):
+def test_classes_of_clouds_are_weighted_by_the_root_of_their_rarity(uneven):
     (batch,) = batches_of_an_epoch(uneven, balance="weights", **{"retrain.batch": 64})
     assert batch.weights.mean().item() == pytest.approx(1)
-    assert batch.weights[batch.labels == 1].sum().item() == pytest.approx(len(batch) / 2)
+    (of_balls, of_rods), (balls, rods) = batch.weights.unique().tolist(), batch.labels.bincount().tolist()
+    assert of_rods / of_balls == pytest.approx((balls / rods) ** 0.5)
+    assert (batch.weights[batch.labels == 1] == of_rods).all()
 
 
 def test_sampling_shows_the_classes_of_clouds_equally_often(uneven):
@@ -68,7 +70,7 @@ def test_each_sample_is_drawn_within_one_of_as_often_as_its_chance_says(shares):
 
 
 @pytest.mark.parametrize("task", [Classification, Scenes])
-def test_with_weights_and_smoothing_the_best_constant_answer_favours_no_class(task):
+def test_label_smoothing_does_not_tip_weights_that_even_the_classes_out(task):
     truth, weights = torch.tensor([0] * 9 + [1]), torch.tensor([5 / 9] * 9 + [5])
     batch = Batch(torch.zeros(10, 3), tuple(range(11)), truth, truth, weights=weights)
     recipe = read_spec({}, {"retrain.label_smoothing": 0.2}).spec.resolve({}).retrain
