@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from pointsea import registry
 from pointsea.data.dataset import Dataset
 from pointsea.errors import InputError
 from pointsea.models.ensemble import Ensemble
@@ -33,7 +34,10 @@ def _check_network(trained: TrainedModel, settings: Settings, genotype: dict[str
         raise InputError(f"it is an ensemble of {len(trained.members)} folds' models: name one trial's folder")
     if settings.method != trained.settings.method:
         raise InputError(f"its method is {trained.settings.method}, not {settings.method}: leave `method` out")
-    if genotype != trained.genotype:
+    if (
+        genotype is None
+        or registry.load("space", settings.method).adapted_genotype(genotype, trained.settings) != trained.genotype
+    ):
         raise InputError(f"its genotype is not {label(settings.genotype):.200}: leave `genotype` out")
     same_task = settings.model_copy(update={"task": trained.settings.task, "metric": trained.settings.metric})
     with borrowed_process(None):
@@ -57,8 +61,6 @@ def _check_data(trained: TrainedModel, settings: Settings, name: str, dataset: D
         raise InputError(f"it is for {trained.settings.task}, whose network differs from that for {settings.task}")
     if input_names(problem.dataset.about) != inputs:
         raise InputError(f"it takes the inputs {', '.join(['xyz', *inputs])}: leave `channels` out")
-    if dataset.about.up != trained.about.up:
-        yield f"{trained.about.up} is up in its training data, but {dataset.about.up} in {name}, so it may help less."
     held_out = [dataset.shape_keys[sample] for split in ("val", "test") for sample in dataset.splits[split]]
     if seen := sum(key in (trained.trained_on or ()) for key in held_out):
         yield f"it was trained on {seen} of the {len(held_out)} held-out samples of {name}, which flatters the scores."

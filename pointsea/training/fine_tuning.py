@@ -2,8 +2,19 @@
 
 from torch import nn
 
+from pointsea.data.about import About
 from pointsea.tasks.task import Output
 from pointsea.training.model import Model
+from pointsea.training.problem import Problem
+
+
+def about_after(trained: Model, problem: Problem) -> About:
+    """Describe the data for a model that starts from `trained`, so that its network gets clouds the same way up.
+
+    Inputs are not turned for a task whose outputs may be directions, as those would have to be turned back.
+    """
+    about, up = problem.dataset.about, trained.about.network_up or trained.about.up
+    return about.model_copy(update={"network_up": up}) if up != about.up and problem.task.turns_votes else about
 
 
 def _predicts_the_same(model: Model, trained: Model) -> bool:

@@ -11,7 +11,7 @@ from pointsea.records.schema import EpochResult, Result
 from pointsea.settings import Settings
 from pointsea.training.batch_loader import BatchLoader
 from pointsea.training.cost import calibration_clouds, cost_cloud, measure_cost
-from pointsea.training.fine_tuning import copy_weights, freeze_body
+from pointsea.training.fine_tuning import about_after, copy_weights, freeze_body
 from pointsea.training.learner import Learner
 from pointsea.training.model import Model
 from pointsea.training.optimiser import WeightAverage, WeightOptimiser
@@ -44,7 +44,8 @@ class Retraining(Learner):
     ) -> None:
         super().__init__(settings.retrain, problem, "retrain")
         self.refit, self.votes = settings.retrain.refit, settings.retrain.votes
-        self.model = Model(settings, genotype, dataset_name, problem.dataset.about).to(problem.device)
+        about = problem.dataset.about if init is None else about_after(init, problem)
+        self.model = Model(settings, genotype, dataset_name, about).to(problem.device)
         self.details: Details | None = None
         self._frozen: list[nn.Module] = []
         if init is None:

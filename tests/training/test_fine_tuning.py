@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import pointsea
+from pointsea.data.prepare import upright
 from pointsea.errors import InputError
 from pointsea.trial.runner import TrialRunner
 from pointsea.tune.launch import open_sweep, resumed_manifest
@@ -39,7 +40,13 @@ def changed(before, after):
 @pytest.mark.parametrize("freeze", [False, True])
 def test_new_classes_are_learned_and_a_frozen_body_stays(first, other, tmp_path, freeze):
     overrides = BRIEFLY | {"retrain.init": first, "retrain.freeze": freeze, "retrain.weight_average": 0.9}
-    pointsea.train("other", tmp_path, data=other, overrides=overrides | {"retrain.epochs": 10, "retrain.batch": 4, "retrain.lr": 0.01}, quiet=True)
+    pointsea.train(
+        "other",
+        tmp_path,
+        data=other,
+        overrides=overrides | {"retrain.epochs": 10, "retrain.batch": 4, "retrain.lr": 0.01},
+        quiet=True,
+    )
     old, new = pointsea.load_model(first), pointsea.load_model(tmp_path)
     assert new.genotype == old.genotype
     assert new.settings.retrain.width == old.settings.retrain.width
@@ -75,6 +82,23 @@ def test_conflicts_are_refused_before_anything_is_written(first, other, tmp_path
     with pytest.raises(InputError, match=message):
         pointsea.train("other", tmp_path / "run", data=other, overrides={"retrain.init": first} | overrides)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(("before", "after"), [("y", "z"), ("z", "y")])
+def test_the_network_gets_clouds_the_way_up_that_it_knows(tmp_path, before, after):
+    random, labels = np.random.default_rng(0), [0, 1] * 6
+    xyz, normals = random.normal(size=(2, 12 * 40, 3))
+    models = []
+    for up in (before, after):
+        points = np.hstack([upright(xyz, before, up), upright(normals, before, up)]).reshape(12, 40, 6)
+        data = pointsea.Clouds(points, labels, channels="normals", up=up)
+        start = {"retrain.init": tmp_path / before, "retrain.freeze": True} if models else TINY | {"genotype": "fixed"}
+        pointsea.train("own", tmp_path / up, data=data, overrides=BRIEFLY | start, quiet=True)
+        models.append((pointsea.load_model(tmp_path / up), points))
+    models[1][0].network.head.load_state_dict(models[0][0].network.head.state_dict())
+    np.testing.assert_allclose(
+        *(model.predict(x, probabilities=True)["probabilities"] for model, x in models), atol=1e-5
+    )
 
 
 def test_a_network_for_clouds_cannot_label_points(first, tmp_path):

@@ -7,6 +7,7 @@ import pytest
 
 import pointsea
 from pointsea.api.sweeps import plan
+from pointsea.cli.main import app
 from pointsea.errors import InputError
 from pointsea.records.sweep import Sweep
 from pointsea.tune import minutes
@@ -92,7 +93,9 @@ def without(key):
 
 def test_the_plan_is_recorded_and_repeated_on_a_slower_machine(clouds, tmp_path, seconds_a_cloud):
     options = {"data": clouds, "genotype": "fixed", "overrides": without("retrain.epochs"), "quiet": True}
-    pointsea.train("clouds", tmp_path, minutes=0.25, **options)
+    sets = [f"--set={key}={value}" for key, value in options["overrides"].items()]
+    command = ["train", "clouds", f"--data={clouds}", "--genotype=fixed", "--minutes=0.25", f"--out={tmp_path}", *sets]
+    app(command, standalone_mode=False)
     assert Sweep(tmp_path).manifest.fitted == {"retrain.epochs": 3}  # about 42 clouds train, so each takes 4.2 s
     before, seconds_a_cloud[0] = findings(tmp_path), 0.2
     shutil.rmtree(tmp_path / "trials")
