@@ -66,11 +66,11 @@ def _axes(height: float = 3.0, **labels: str) -> tuple[Figure, Any]:
     return figure, figure.add_subplot(**labels)
 
 
-def _whole_ticks(axes: Any, most: int = 10) -> None:
-    """Put the ticks of the x axis at whole numbers, with at most so many intervals between them."""
+def _whole_ticks(axes: Any) -> None:
+    """Put the ticks of the x axis at whole numbers."""
     from matplotlib.ticker import MaxNLocator
 
-    axes.xaxis.set_major_locator(MaxNLocator(most, integer=True, min_n_ticks=1))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
 @picture
@@ -101,9 +101,10 @@ def intervals(layout: Layout, column: int, most: int) -> tuple[str, Figure]:
 def curves(title: str, epochs: pd.DataFrame, column: str, highlighted: set[tuple[str, str]]) -> tuple[str, Figure]:
     """Plot one column of the `epochs` table with a line for each trial. `highlighted` has (sweep, trial) pairs."""
     figure, axes = _axes(xlabel="epoch", ylabel={"loss": "training loss", "val_score": "validation score"}[column])
-    for key, curve in epochs.groupby(["sweep", "trial"], sort=False):
+    x, y = epochs["epoch"].to_numpy(float), epochs[column].to_numpy(float)
+    for key, rows in epochs.groupby(["sweep", "trial"], sort=False).indices.items():
         style = {"color": _ORANGE, "zorder": 3} if key in highlighted else {"color": _BLUE, "alpha": 0.4}
-        axes.plot(curve["epoch"].to_numpy(float), curve[column], marker=".", markersize=3, linewidth=1, **style)
+        axes.plot(x[rows], y[rows], marker="." if len(rows) < 10 else "", markersize=3, linewidth=1, **style)
     _whole_ticks(axes)
     return f"{title} (best config in orange)", figure
 
@@ -112,7 +113,7 @@ def curves(title: str, epochs: pd.DataFrame, column: str, highlighted: set[tuple
 def scatter(title: str, groups: dict[str, tuple[Any, Any]], xlabel: str, ylabel: str) -> tuple[str, Figure]:
     """Plot points, given as (x values, y values) by the name of their group. Several groups get a legend."""
     figure, axes = _axes(xlabel=xlabel, ylabel=ylabel)
-    marks = [axes.scatter(x, y, s=18, alpha=0.7) for x, y in groups.values()]
+    marks = [axes.scatter(x, y, s=18, alpha=0.7, rasterized=len(x) > _MOST_VECTORS) for x, y in groups.values()]
     if all(type(value) is int for x, _ in groups.values() for value in x):
         _whole_ticks(axes)
     if len(groups) > 1:
@@ -130,18 +131,37 @@ def panels(title: str, history: Any, titles: list[str], names: list[str]) -> tup
         titles: The title of each panel.
         names: The name of each line, for the legend.
     """
+    from matplotlib.collections import LineCollection
     from matplotlib.figure import Figure
 
-    rows = -(-len(titles) // 3)
-    figure = Figure((4.4, 1.0 + 1.0 * rows))
-    margins = {"left": 0.13, "right": 0.97, "top": 1 - 0.55 / (rows + 1), "bottom": 0.6 / (rows + 1), "hspace": 0.45}
-    grid = figure.subplots(rows, 3, sharex=True, sharey=True, squeeze=False, gridspec_kw=margins).flatten()
-    for panel, heading, values in zip(grid, titles, history.swapaxes(0, 1), strict=False):
-        lines = panel.plot(range(1, len(values) + 1), values, marker=".", markersize=2, linewidth=1)
-        panel.set_title(heading, pad=2)
-    for panel in grid[len(titles) :]:
-        panel.set_visible(False)
-    _whole_ticks(grid[0], most=3)
+    # All panels are drawn into one pair of axes, since making axes and their ticks is what takes matplotlib long.
+    rows, epochs, pitch = -(-len(titles) // 3), len(history), np.array([1.15, 1.5])
+    figure = Figure((4.4, 1.0 + rows))
+    axes = figure.add_axes((0, 0.3 / (rows + 1), 1, (rows + 0.3) / (rows + 1)))
+    axes.set(xlim=(-0.35, 3.4), ylim=(1.15 - 1.5 * rows, 1.3))
+    axes.set_axis_off()
+    corners = np.array([(place % 3, -(place // 3)) for place in range(len(titles))]) * pitch
+    low, high = min(0, np.nanmin(history)), np.nanmax(history)
+    across = np.linspace(0.05, 0.95, epochs) if epochs > 1 else np.array([0.5])
+    heights = 0.9 * (history - low) / (high - low or 1)
+    lines = []
+    for values in np.moveaxis(
+        heights, 2, 0
+    ):  # one line's [epochs, panels]. A row of NaN lifts the pen after each panel
+        x, y = (
+            np.vstack([part, [np.nan] * len(titles)]).T.ravel()
+            for part in (across[:, None] + corners[:, 0], values + corners[:, 1])
+        )
+        lines += axes.plot(x, y, marker="." if epochs < 10 else "", markersize=3, linewidth=1)
+    axes.add_collection(
+        LineCollection(list(corners[:, None] + [(0, 1), (0, 0), (1, 0)]), colors="black", linewidths=0.8)
+    )
+    for place, ((left, bottom), heading) in enumerate(zip(corners, titles, strict=True)):
+        axes.text(left + 0.5, bottom + 1.02, heading, ha="center")
+        for height, value in ((0, low), (0.9, high)) if place % 3 == 0 else ():
+            axes.text(left - 0.04, bottom + height, f"{value:.2g}", ha="right", va="center", fontsize=8)
+        for x, epoch in {across[0]: 1, across[-1]: epochs}.items() if place + 3 >= len(titles) else ():
+            axes.text(left + x, bottom - 0.05, str(epoch), ha="center", va="top", fontsize=8)
     style: dict[str, Any] = {"frameon": False, "columnspacing": 0.8, "handlelength": 1}
     figure.legend(lines, names, loc="lower center", ncols=min(6, len(names)), **style)
     return title, figure

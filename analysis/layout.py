@@ -66,7 +66,7 @@ def pooling_note(rows: Sequence[Row]) -> str:
     averaged = ", ".join(dict.fromkeys(row["metric"] for row in tested if row["pooling"] == "mean"))
     sentences = ["Validation scores are means over the folds."] * any(row["split"] == "val" for row in rows)
     if any(row["pooling"] == "counts" for row in tested):
-        exception = f", except {averaged}, for which they are means over the folds" if averaged else ""
+        exception = f", except that those of {averaged} are means" if averaged else ""
         sentences.append(f"Test scores are pooled from the folds' counts{exception}.")
     elif tested:
         sentences.append("Test scores are means over the folds.")

@@ -192,7 +192,7 @@ def build_report(merged: Merged, split: Split, metrics: Sequence[str], published
     predictors = searches.predictor_lines(searches.predictors(merged))
     return render(
         "report.html",
-        title=", ".join(merged.sweeps),
+        title=", ".join(sweep.store.name if name == "single" else name for name, sweep in merged.sweeps.items()),
         answers=answers,
         overview=overview(answers) if len(answers) > 1 else None,
         explored=_explored(merged, ranked, split),

@@ -59,10 +59,18 @@ def _result(summary: Outcome, score_name: str) -> Result:
     }
     splits = [split for split in SPLIT_HEADINGS if split in set(summary.scores["split"])]
     metrics = sorted(dict.fromkeys(metric for _, metric in cells), key=is_corrupted)
-    rows = [[Cell(metric_name(name)), *(cells.get((split, name), Cell("")) for split in splits)] for name in metrics]
+    rows = []
+    for metric in metrics:
+        name = f"{score_name}, {metric.rpartition('_')[2]}" if is_corrupted(metric) else metric_name(metric)
+        scores = [cells.get((split, metric), Cell("")) for split in splits]
+        rows.append(
+            [Cell(name), *(Cell(text, [line.partition(" over")[0] for line in small]) for text, small in scores)]
+        )
+    over = " and then over ".join(["folds"] * bool(summary.folds) + ["seeds"] * (summary.seeds > 1))
+    note = f"± is the standard deviation over {over}. {summary.pooling}" if over else ""
     columns = [Column("Metric, in %", "name"), *(Column(SPLIT_HEADINGS[split], "score") for split in splits)]
     headline = {SPLIT_HEADINGS[split]: cells[split, score_name] for split in splits if (split, score_name) in cells}
-    return Result(summary, headline, Table(columns, rows, note=summary.pooling))
+    return Result(summary, headline, Table(columns, rows, note=note))
 
 
 def _costs(trials: Sequence[Observation]) -> dict[str, Cell]:
@@ -90,8 +98,8 @@ def _verdict(merged: Merged, name: str, best: Config | None) -> str:
     if best is None:
         return f"No complete config has a validation score, so none is chosen.{caveat}"
     if len(sweep.configs) == 1:
-        is_refit = best.settings["retrain.refit"]
-        return f"There is one config{', which was trained on the validation samples too' * is_refit}.{caveat}"
+        refit = ", trained on the validation samples too" * best.settings["retrain.refit"]
+        return f"The result of one config{refit}.{caveat}"
     return f"Config {best.number} is the best of {len(sweep.configs):,} on validation.{caveat}"
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
@@ -112,7 +113,7 @@ def _outcome(outcome: Outcome, config: int) -> None:
         print(f"\nEach class on {outcome.split}:\n")
         _classes(outcome.classes.to_dict("records"), "`pointsea report` and classes.parquet have them all.")
     if outcome.folds:
-        print(f"± is the standard deviation over the folds. {outcome.pooling}")
+        print("\n" + textwrap.fill(f"± is the standard deviation over the folds. {outcome.pooling}", 100))
     print()
 
 
