@@ -1,7 +1,7 @@
 """Lays the long ablation table out for reading, with a row for each value and a column for each dataset and metric."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Literal
@@ -49,9 +49,9 @@ class Layout:
     note: str
 
 
-def is_corrupted(metric: str) -> bool:
-    """Return whether a metric is the score on corrupted clouds, as `accuracy_rotated` is."""
-    return metric.rpartition("_")[2] in CORRUPTIONS
+def corrupted(metrics: Collection[str]) -> set[str]:
+    """Return those of the metrics that are another one on corrupted clouds, as `accuracy_rotated` is."""
+    return {f"{metric}_{corruption}" for metric in metrics for corruption in CORRUPTIONS}.intersection(metrics)
 
 
 def _mean(rows: list[Row], *names: str) -> float | None:
@@ -118,10 +118,10 @@ def lay_out(
         sources[row["table"], row["factor"], row["value"]][row["dataset"], row["metric"]] = row
     is_tested = ablations["dataset"].isin(ablations.loc[ablations["split"] == "test", "dataset"])
     shown = (ablations["split"] == split) | (~is_tested & (ablations["split"] == split.replace("test", "val")))
+    apart = set() if metrics else corrupted(known)
     tables: dict[tuple[str, bool], dict[tuple[str, str], list[Row]]] = defaultdict(lambda: defaultdict(list))
     for row in _records(ablations[shown & ablations["metric"].isin(metrics or known)]):
-        is_apart = not metrics and is_corrupted(row["metric"])
-        tables[row["table"], is_apart][row["factor"], row["value"]].append(row)
+        tables[row["table"], row["metric"] in apart][row["factor"], row["value"]].append(row)
     return [
         _lay_out_table(f"{name}: robustness" if is_apart else name, split, lines, sources)
         for (name, is_apart), lines in tables.items()

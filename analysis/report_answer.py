@@ -14,7 +14,7 @@ from pointsea.analysis import figures
 from pointsea.analysis.answer import Outcome, model_of, outcome
 from pointsea.analysis.classes import details_of
 from pointsea.analysis.folds import Experiment, config_experiments
-from pointsea.analysis.layout import is_corrupted
+from pointsea.analysis.layout import corrupted
 from pointsea.analysis.merge import Merged, Observation
 from pointsea.analysis.report_tables import SPLIT_HEADINGS, Cell, Column, Table, percent, plain_table
 from pointsea.analysis.wording import COSTS, metric_name, number, shortened
@@ -58,10 +58,11 @@ def _result(summary: Outcome, score_name: str) -> Result:
         for row in summary.scores.to_dict("records")
     }
     splits = [split for split in SPLIT_HEADINGS if split in set(summary.scores["split"])]
-    metrics = sorted(dict.fromkeys(metric for _, metric in cells), key=is_corrupted)
+    robustness = corrupted({metric for _, metric in cells})
+    metrics = sorted(dict.fromkeys(metric for _, metric in cells), key=lambda metric: metric in robustness)
     rows = []
     for metric in metrics:
-        name = f"{score_name}, {metric.rpartition('_')[2]}" if is_corrupted(metric) else metric_name(metric)
+        name = f"{score_name}, {metric.rpartition('_')[2]}" if metric in robustness else metric_name(metric)
         scores = [cells.get((split, metric), Cell("")) for split in splits]
         rows.append(
             [Cell(name), *(Cell(text, [line.partition(" over")[0] for line in small]) for text, small in scores)]

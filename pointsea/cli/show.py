@@ -98,11 +98,12 @@ def _classes(classes: Sequence[Mapping[Any, Any]], rest: str) -> None:
 
 def _outcome(outcome: Outcome, config: int) -> None:
     """Print the best config's metrics on one dataset, and each class's scores."""
-    from pointsea.analysis.layout import is_corrupted
+    from pointsea.analysis.layout import corrupted
 
     scores = {(row["split"], row["metric"]): row for row in outcome.scores.to_dict("records")}
     splits = list(dict.fromkeys(split for split, _ in scores))
-    metrics = dict.fromkeys(metric for _, metric in scores if not is_corrupted(metric))
+    left_out = corrupted({metric for _, metric in scores})
+    metrics = dict.fromkeys(metric for _, metric in scores if metric not in left_out)
     if not metrics:
         return
     print(f"Config {config} on {outcome.title}, in %:\n")

@@ -60,16 +60,19 @@ def _record(metrics, truth, predicted, probabilities):
     return scores, SplitDetails(confusion=cells, clouds=clouds)
 
 
-def make_up(data, folder, **keys):
-    """Make up a sweep of three folds by patient. Later configs are better on validation, and worse on test."""
+def make_up(data, folder, clouds=40, **keys):
+    """Make up a sweep of three folds by patient, with about so many clouds in each split.
+
+    Config 0 is worse than the others on validation, and better on test.
+    """
     settings = {"genotype": "fixed", "metric": "f1/aneurysm"}
     made, random = MadeUp(folder), np.random.default_rng(0)
     with scheduled(tiny_spec(data, settings, **{"folds": 3, "group": "patient"} | keys), folder) as schedule:
         sweep = schedule.sweep
         while job := schedule.next_job(slots=1):
             config, scores, splits = int(job.plan.id[:4]), {}, {}
-            for split, skill in (("val", 3 * config), ("test", 1 - config)):
-                drawn = _predict(random, random.integers(20, 60), skill)
+            for split, skill in (("val", 3 * min(config, 1)), ("test", 1 - min(config, 1))):
+                drawn = _predict(random, random.integers(clouds // 2, clouds * 3 // 2), skill)
                 made.predictions.setdefault((config, job.plan.seed, split), []).append(drawn)
                 scores[split], splits[split] = _record(sweep.manifest.metrics, *drawn)
             scores["test_voted"] = scores["test"]

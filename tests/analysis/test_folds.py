@@ -30,7 +30,7 @@ def test_the_classes_and_predictions_of_a_trial(folded, tables):
     chosen = "trial == '0001-clouds-fold3-s1' and split == 'test' and fold == '3' and dataset == 'clouds'"
     classes, predictions = tables["classes"].query(chosen), tables["predictions"].query(chosen)
     assert classes["class"].tolist() == CLASSES
-    expected = metrics.precision_recall_fscore_support(truth, predicted, zero_division=0)
+    expected = metrics.precision_recall_fscore_support(truth, predicted, average=None, zero_division=0)
     np.testing.assert_allclose(classes[["precision", "recall", "f1", "support"]].to_numpy(float).T, expected)
     np.testing.assert_allclose(classes["iou"], metrics.jaccard_score(truth, predicted, average=None))
     assert predictions["truth"].tolist() == [CLASSES[label] for label in truth]

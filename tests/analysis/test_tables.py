@@ -147,7 +147,7 @@ def test_sampled_sweeps_are_marked_as_not_controlled(sampled):
     assert importances["retrain.k"] > 0.95 > 0.5 > importances["search.epsilon"]
     assert tables["slices"].groupby("setting")["configs"].sum().tolist() == [16, 16, 16]
     assert not any(tables[name]["controlled"].any() for name in ("configs", "ablations", "slices", "importances"))
-    assert set(tables["ablations"]["n"]) == {1}
+    assert set(accuracy(sampled)["n"]) == {1}
     assert tables["ablations"]["delta"].isna().all()
 
 
