@@ -83,7 +83,7 @@ class Parts(Segmentation):
     def count(self, predictions: Tensor, batch: Batch) -> Counts:
         """Return [classes, 2]: the sum of the mean IoUs of each class's shapes, and the number of those shapes."""
         assert batch.targets is not None
-        counts, truth, chosen = np.zeros((self.categories, 2)), batch.targets.numpy(), predictions.argmax(-1).numpy()
+        counts, truth, chosen = np.zeros((self.categories, 2)), batch.targets.numpy(), predictions.numpy().argmax(-1)
         for category, (start, stop) in zip(batch.labels.tolist(), pairwise(batch.offsets), strict=True):
             matrix = confusion_matrix(truth[start:stop], chosen[start:stop], len(self.about.point_classes))
             if matrix.any():

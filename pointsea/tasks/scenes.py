@@ -31,7 +31,7 @@ class Scenes(Segmentation):
 
     def count(self, predictions: Tensor, batch: Batch) -> Counts:
         assert batch.targets is not None
-        return confusion_matrix(batch.targets.numpy(), predictions.argmax(-1).numpy(), len(self.about.point_classes))
+        return confusion_matrix(batch.targets.numpy(), predictions.numpy().argmax(-1), len(self.about.point_classes))
 
     def scores(self, counts: Counts) -> Metrics:
         return confusion_scores(counts)
