@@ -54,11 +54,6 @@ class Outcome:
         """Sentences that say how the scores follow from those of the folds, or nothing without folds."""
         return pooling_note(self.scores.dropna(subset="pooling").to_dict("records"))  # type: ignore[arg-type]
 
-    @property
-    def never_right(self) -> list[str]:
-        """The classes of which not one sample was predicted rightly."""
-        return list(self.classes.loc[self.classes["recall"] == 0, "class"])
-
 
 def _classes(merged: Merged, seeds: Sequence[Experiment], split: str) -> pd.DataFrame:
     """Return `Outcome.classes`."""

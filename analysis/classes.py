@@ -25,7 +25,7 @@ SPLITS = ("val", "test")
 _FILES_AT_ONCE = 64  # limits the memory, and still lets an object store be read in parallel
 
 
-def class_totals(seen: Observation, split: str) -> NDArray[np.int64] | None:
+def class_totals(seen: Observation, split: str) -> NDArray[np.number] | None:
     """Return a complete trial's `Scores.class_totals` on a split, [3, classes], or None if it has none."""
     scores = seen.result.scores.get(split) if seen.result else None
     return totals_of(seen.task, scores) if scores else None

@@ -7,7 +7,7 @@ import textwrap
 import warnings
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import TYPE_CHECKING, Any, ParamSpec
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec
 
 import numpy as np
 
@@ -141,7 +141,7 @@ def panels(title: str, history: Any, titles: list[str], names: list[str]) -> tup
     axes.set(xlim=(-0.35, 3.4), ylim=(1.15 - 1.5 * rows, 1.3))
     axes.set_axis_off()
     corners = np.array([(place % 3, -(place // 3)) for place in range(len(titles))]) * pitch
-    low, high = min(0, np.nanmin(history)), np.nanmax(history)
+    low, high = np.nanmin(history), np.nanmax(history)
     across = np.linspace(0.05, 0.95, epochs) if epochs > 1 else np.array([0.5])
     heights = 0.9 * (history - low) / (high - low or 1)
     lines = []
@@ -159,7 +159,7 @@ def panels(title: str, history: Any, titles: list[str], names: list[str]) -> tup
     for place, ((left, bottom), heading) in enumerate(zip(corners, titles, strict=True)):
         axes.text(left + 0.5, bottom + 1.02, heading, ha="center")
         for height, value in ((0, low), (0.9, high)) if place % 3 == 0 else ():
-            axes.text(left - 0.04, bottom + height, f"{value:.2g}", ha="right", va="center", fontsize=8)
+            axes.text(left - 0.04, bottom + height, f"{value:.3g}", ha="right", va="center", fontsize=8)
         for x, epoch in {across[0]: 1, across[-1]: epochs}.items() if place + 3 >= len(titles) else ():
             axes.text(left + x, bottom - 0.05, str(epoch), ha="center", va="top", fontsize=8)
     style: dict[str, Any] = {"frameon": False, "columnspacing": 0.8, "handlelength": 1}
@@ -167,23 +167,27 @@ def panels(title: str, history: Any, titles: list[str], names: list[str]) -> tup
     return title, figure
 
 
-@picture
-def front(
-    configs: pd.DataFrame, x: tuple[str, list[float]], y: tuple[str, list[float]], is_curve: bool
-) -> tuple[str, Figure]:
-    """Plot configs by two objectives, and label those on the Pareto front with their numbers.
+class Axis(NamedTuple):
+    """One objective in a plot: its label, each config's value, and 1 if higher is better or -1 if lower is."""
 
-    Args:
-        configs: Rows of the table `configs`.
-        x: The label of one axis, and each config's value on it.
-        y: The same for the other.
-        is_curve: Whether to join the front's points, which is right only if these are all the objectives.
-    """
-    figure, axes = _axes(3.4, xlabel=x[0], ylabel=y[0])
-    points = configs.assign(x=x[1], y=y[1])
-    rest, best = points[~points["pareto"]], points[points["pareto"]].sort_values(["x", "y"])
+    label: str
+    values: list[float]
+    sign: int
+
+
+@picture
+def front(configs: pd.DataFrame, x: Axis, y: Axis) -> tuple[str, Figure]:
+    """Plot rows of the table `configs` by two objectives, and label those on the Pareto front with their numbers."""
+    figure, axes = _axes(3.4, xlabel=x.label, ylabel=y.label)
+    points = configs.assign(x=x.values, y=y.values)
+    rest, best = (
+        points[~points["pareto"]],
+        points[points["pareto"]].sort_values(["x", "y"], ascending=[x.sign < 0, y.sign < 0]),
+    )
     axes.scatter(rest["x"], rest["y"], s=16, color=_GREY, alpha=0.7, rasterized=len(rest) > _MOST_VECTORS)
-    axes.plot(best["x"], best["y"], "o-" if is_curve else "o", color=_BLUE, markersize=5, linewidth=1)
+    joined = best[y.sign * best["y"] == (y.sign * best["y"]).cummax()]  # the others are there for a third objective
+    axes.plot(joined["x"], joined["y"], color=_BLUE, linewidth=1)
+    axes.plot(best["x"], best["y"], "o", color=_BLUE, markersize=5)
     axes.plot(*points.loc[points["best"], ["x", "y"]].to_numpy(float).T, "o", color=_ORANGE, markersize=7)
     places = list(best.groupby(["x", "y"])["config"])
     for place, numbers in places[:: 1 + (len(places) - 1) // _MOST_LABELLED]:
@@ -207,7 +211,8 @@ def confusion(title: str, matrix: NDArray[np.int64], names: Sequence[str]) -> tu
     if count <= _MOST_NAMED:
         labels = [name if len(name) <= 18 else f"{name[:17]}…" for name in names]
         size = 8 if count <= MOST_COUNTED else 7
-        axes.set_xticks(range(count), labels, rotation=45, ha="right", rotation_mode="anchor", fontsize=size)
+        slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+        axes.set_xticks(range(count), labels, fontsize=size, **(slanted if count * max(map(len, labels)) > 30 else {}))
         axes.set_yticks(range(count), labels, fontsize=size)
     for row, column in np.argwhere(matrix).tolist() if count <= MOST_COUNTED else ():
         value, colour = matrix[row, column], "white" if shares[row, column] > 0.55 else "black"

@@ -25,26 +25,24 @@ from pointsea.records.sweep import Sweep
 MOST_CURVES, MOST_HISTORIES, MOST_ARCHITECTURES, MOST_DRAWN_DATASETS = 200, 12, 30, 8
 
 
-def _axis(sweep: Sweep, objective: Objective) -> tuple[str, float]:
-    """Return the label of an objective's axis, and the factor that turns its values into the label's unit."""
-    if objective.quantity != "score":
-        return COSTS[objective.quantity].heading, COSTS[objective.quantity].scale
-    dataset = f" on {next(iter(objective.weights))}" if objective.name != "score" else ""
-    return f"validation {metric_name(sweep.score_name)}{dataset}, %", 100
+def _axis(sweep: Sweep, objective: Objective, configs: pd.DataFrame) -> figures.Axis:
+    """Return the values of an objective for some complete configs, in the unit of its label."""
+    if objective.quantity == "score":
+        dataset = f" on {next(iter(objective.weights))}" if objective.name != "score" else ""
+        name, scale = f"validation {metric_name(sweep.score_name)}{dataset}, %", 100.0
+    else:
+        name, scale = COSTS[objective.quantity].heading, COSTS[objective.quantity].scale
+    values = [scale * (sweep.value(sweep.configs[number], objective) or 0) for number in configs["config"]]
+    return figures.Axis(name, values, 1 if objective.direction == "max" else -1)
 
 
 def _fronts(sweep: Sweep, configs: pd.DataFrame) -> list[figures.Picture]:
     """Plot a sweep's first objective against each of the others, with the Pareto front labelled."""
-    objectives = sweep.manifest.objectives
     scored = configs.dropna(subset="val_score")
-    if len(objectives) < 2 or scored.empty:
+    if len(sweep.manifest.objectives) < 2 or scored.empty:
         return []
-    axes = []
-    for objective in objectives:
-        name, scale = _axis(sweep, objective)
-        axes.append((name, [scale * (sweep.value(sweep.configs[n], objective) or 0) for n in scored["config"]]))
-    # With a third objective, the front is no curve in any one plot.
-    return [figures.front(scored, other, axes[0], is_curve=len(axes) == 2) for other in axes[1:]]
+    first, *others = (_axis(sweep, objective, scored) for objective in sweep.manifest.objectives)
+    return [figures.front(scored, other, first) for other in others]
 
 
 def _slices(sweep: Sweep, configs: pd.DataFrame, importances: pd.DataFrame) -> list[figures.Picture]:

@@ -17,7 +17,7 @@ from pointsea.analysis.folds import Experiment, config_experiments
 from pointsea.analysis.layout import corrupted
 from pointsea.analysis.merge import Merged, Observation
 from pointsea.analysis.report_tables import SPLIT_HEADINGS, Cell, Column, Table, percent, plain_table
-from pointsea.analysis.wording import COSTS, metric_name, number, shortened
+from pointsea.analysis.wording import COSTS, metric_name, never_right, number, shortened
 from pointsea.records.details import Details, Example
 from pointsea.records.schema import Config, describe_changes
 
@@ -29,11 +29,12 @@ _MOST_CONFUSIONS = 10
 
 @dataclass(frozen=True)
 class Result:
-    """A config's scores on one dataset: the score on each split by heading, and a table of all its metrics."""
+    """A config's scores on one dataset: the score on each split by heading, all its metrics, and any class at zero."""
 
     outcome: Outcome
     headline: dict[str, Cell]
     metrics: Table
+    warning: str
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def _result(summary: Outcome, score_name: str) -> Result:
     note = f"± is the standard deviation over {over}. {summary.pooling}" if over else ""
     columns = [Column("Metric, in %", "name"), *(Column(SPLIT_HEADINGS[split], "score") for split in splits)]
     headline = {SPLIT_HEADINGS[split]: cells[split, score_name] for split in splits if (split, score_name) in cells}
-    return Result(summary, headline, Table(columns, rows, note=note))
+    return Result(summary, headline, Table(columns, rows, note=note), never_right(summary.classes.to_dict("records")))
 
 
 def _costs(trials: Sequence[Observation]) -> dict[str, Cell]:

@@ -2,7 +2,10 @@
 
 import math
 import re
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+_MOST_NAMED = 10
 
 
 class Cost(NamedTuple):
@@ -34,3 +37,11 @@ def metric_name(metric: str) -> str:
 def shortened(text: str) -> str:
     """Cut each JSON object in some settings' text short, as the value of `genotype` may be a whole architecture."""
     return re.sub(r'(\{"[^=]{30})[^=]{10,}\}', r"\1…}", text)
+
+
+def never_right(classes: Iterable[Mapping[Any, Any]]) -> str:
+    """Name the classes whose recall is 0, given each one's `class` and `recall`. If there are none, this is blank."""
+    names = [row["class"] for row in classes if row["recall"] == 0]
+    more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+    listed = f"class{'es' * (len(names) > 1)} {', '.join(names[:_MOST_NAMED])}{more}"
+    return f"Never predicted rightly: {listed}" if names else ""

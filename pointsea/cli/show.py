@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from pointsea.analysis.wording import COSTS, metric_name, number, shortened
+from pointsea.analysis.wording import COSTS, metric_name, never_right, number, shortened
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -91,9 +91,8 @@ def _classes(classes: Sequence[Mapping[Any, Any]], rest: str) -> None:
     _table(["class", "precision", "recall", "F1", "IoU", "support"], rows)
     if len(shown) < len(classes):
         print(f"These are the {len(shown)} worst of {len(classes)} classes. {rest}")
-    if at_zero := [row["class"] for row in classes if row["recall"] == 0]:
-        more = f" and {len(at_zero) - _WORST_CLASSES} more" * (len(at_zero) > _WORST_CLASSES)
-        print(f"Never predicted rightly: {', '.join(at_zero[:_WORST_CLASSES])}{more}")
+    if warning := never_right(classes):
+        print(warning)
 
 
 def _outcome(outcome: Outcome, config: int) -> None:

@@ -41,7 +41,7 @@ _FORMULAS = {
 }
 
 
-def totals_of(task: str, scores: Scores) -> NDArray[np.int64] | None:
+def totals_of(task: str, scores: Scores) -> NDArray[np.number] | None:
     """Return a split's `Scores.class_totals` as an array [3, classes], or None if it has no classes.
 
     Release 0.1.0 recorded none, but the counts of two of its tasks are confusion matrices, from which they follow.
@@ -63,7 +63,7 @@ def pooled_metrics(task: str, folds: Sequence[Scores], classes: Sequence[str]) -
         folds: Each fold's scores on the same split.
         classes: The names of the classes, for a metric such as `f1/aneurysm`.
     """
-    metrics = {}
+    metrics: dict[str, float | None] = {}
     if task in _FORMULAS and all(fold.counts for fold in folds):
         metrics |= _FORMULAS[task](np.sum([fold.counts for fold in folds], axis=0))
     totals = [of_fold for fold in folds if (of_fold := totals_of(task, fold)) is not None]

@@ -121,7 +121,7 @@ def test_status_shows_the_pooled_classes_after_reading_one_details_file(folded, 
     by_fold = np.mean([[aneurysm_f1(*fold) for fold in folded.predictions[1, seed, "test"]] for seed in (0, 1)], 0)
     (row,) = (line for line in lines if line.startswith("aneurysm "))
     assert f"{100 * pooled:.2f} ± {100 * stdev(by_fold):.2f}" in row
-    assert "Never predicted rightly: <b>never</b>" in lines
+    assert "Never predicted rightly: class <b>never</b>" in lines
     assert "config settings state val test params (M) latency (ms)" in lines
     for words in ("those of auc are means", "the ensemble of the 3 folds"):
         assert words in " ".join(lines)
@@ -135,4 +135,4 @@ def test_of_many_classes_the_worst_are_shown(capsys):
     lines = capsys.readouterr().out.splitlines()
     assert [line.split()[0] for line in lines[-12:-2]] == [f"c{n}" for n in range(257, 247, -1)]
     assert lines[-2].startswith("These are the 10 worst of 258 classes.")
-    assert lines[-1] == "Never predicted rightly: c257"
+    assert lines[-1] == "Never predicted rightly: class c257"

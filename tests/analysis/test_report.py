@@ -32,7 +32,7 @@ def test_the_report_opens_with_the_answer_and_keeps_names_as_text(folded, tmp_pa
         "Config 1 is the best of 2 on validation. retrain.k=3",
         "f1/aneurysm on clouds, 3 folds by patient, mean of 2 seeds Validation, %",
         f"Test, % {100 * pooled:.2f} ±",
-        f"Never predicted rightly: {CLASSES[0]}.",
+        f"Never predicted rightly: class {CLASSES[0]}",
         "latency (ms) 2.50",
         "the ensemble of the 3 folds",
         f"pointsea predict {shlex.quote(str(folded.folder))} FILES",
