@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 import typer
 
-from pointsea.analysis.wording import COSTS, metric_name, number, shortened
+from pointsea.analysis.wording import COSTS, metric_name, never_right, number, shortened
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -90,18 +91,18 @@ def _classes(classes: Sequence[Mapping[Any, Any]], rest: str) -> None:
     _table(["class", "precision", "recall", "F1", "IoU", "support"], rows)
     if len(shown) < len(classes):
         print(f"These are the {len(shown)} worst of {len(classes)} classes. {rest}")
-    if at_zero := [row["class"] for row in classes if row["recall"] == 0]:
-        more = f" and {len(at_zero) - _WORST_CLASSES} more" * (len(at_zero) > _WORST_CLASSES)
-        print(f"Never predicted rightly: {', '.join(at_zero[:_WORST_CLASSES])}{more}")
+    if warning := never_right(classes):
+        print(warning)
 
 
 def _outcome(outcome: Outcome, config: int) -> None:
     """Print the best config's metrics on one dataset, and each class's scores."""
-    from pointsea.analysis.layout import is_corrupted
+    from pointsea.analysis.layout import corrupted
 
     scores = {(row["split"], row["metric"]): row for row in outcome.scores.to_dict("records")}
     splits = list(dict.fromkeys(split for split, _ in scores))
-    metrics = dict.fromkeys(metric for _, metric in scores if not is_corrupted(metric))
+    left_out = corrupted({metric for _, metric in scores})
+    metrics = dict.fromkeys(metric for _, metric in scores if metric not in left_out)
     if not metrics:
         return
     print(f"Config {config} on {outcome.title}, in %:\n")
@@ -112,7 +113,7 @@ def _outcome(outcome: Outcome, config: int) -> None:
         print(f"\nEach class on {outcome.split}:\n")
         _classes(outcome.classes.to_dict("records"), "`pointsea report` and classes.parquet have them all.")
     if outcome.folds:
-        print(f"± is the standard deviation over the folds. {outcome.pooling}")
+        print("\n" + textwrap.fill(f"± is the standard deviation over the folds. {outcome.pooling}", 100))
     print()
 
 
