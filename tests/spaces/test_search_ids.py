@@ -52,8 +52,10 @@ def specs_and_changes(name):
 
 def digest(name):
     """Hash each config's ids, and the settings that release 0.1.0 had, of which those that do not apply are None."""
-    manifest = SimpleNamespace(data=defaultdict(lambda: SimpleNamespace(fingerprint="data")))
-    configs = [make_config(spec, manifest, 0, changes) for spec, changes in specs_and_changes(name)]
+    data, configs = defaultdict(lambda: SimpleNamespace(fingerprint="data", fold=None)), []
+    for spec, changes in specs_and_changes(name):
+        manifest = SimpleNamespace(data=data, datasets={dataset: dataset for dataset in spec.datasets})
+        configs.append(make_config(spec, manifest, 0, changes))
     assert configs
     for config in configs:
         for key in registry.load("space", config.settings["method"]).settings.added():

@@ -277,7 +277,7 @@ _STAGED_NORMALS = _STAGED_POINTS | _stages(
     {}, {"subset": 0.2}, {"points": 1024, "batch": 8, "cells": 2, "embedding": 64, "epochs": 5}
 )
 TASK_PRESETS |= {
-    ("staged", "retrieval"): _stages({}, {}, {"epochs": 16, "votes": 3, "compactness": 1.0}),
+    ("staged", "retrieval"): flatten({"retrain": {"epochs": 16, "votes": 3, "compactness": 1.0}}),
     ("staged", "parts"): _STAGED_POINTS,
     ("staged", "scenes"): _STAGED_POINTS
     | _stages(
