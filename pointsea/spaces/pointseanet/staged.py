@@ -35,7 +35,8 @@ class Entrance(nn.Module):
         super().__init__()
         self.of_centre = Dense(inputs, width, LINEAR)
         self.of_patch = GatherMax(inputs, width, gain=1.0 if is_first else 0.3)
-        self.of_positions = None if is_first else GatherMax(3, width, gain=0.2)  # the first stage's inputs hold them
+        # Inputs that are coordinates alone give the positions already. Among other channels they would be drowned out.
+        self.of_positions = GatherMax(3, width, gain=1.0 if is_first else 0.2) if inputs > 3 else None
         self.mlp = Mlp(width, gain=0.2)
 
     def forward(self, x: Tensor, patches: Patches | None, xyz: Tensor, graph: Graph) -> Tensor:
