@@ -16,11 +16,9 @@ from pointsea.data.about import About
 from pointsea.diagnostics.step_timing import make_step, random_problem
 from pointsea.models.onnx_file import onnx_bytes
 from pointsea.models.prediction import TrainedModel
-from pointsea.ops.graph import Clouds
 from pointsea.spaces.pointseanet.blocks import GatherMax
 from pointsea.spaces.pointseanet.genotype import NAMED, Chain, derive_chain, parse_genotype
 from pointsea.spaces.pointseanet.network import Mixture
-from pointsea.spaces.pointseanet.relief import Relief
 from pointsea.spaces.pointseanet.sampling import draw_finalists, genotype_cost, uniform
 from pointsea.spaces.pointseanet.skeletons import build_network, build_supernet
 from pointsea.spaces.pointseanet.space import POINTSEANET
@@ -162,20 +160,11 @@ def test_a_search_finds_a_chain_that_learns_parts(tmp_path):
     assert len(json.loads(next(tmp_path.glob("trials/*/*/genotype.json")).read_text())["blocks"]) == 3
 
 
-def test_relief_is_the_height_above_the_ground_below_and_under_the_top_above():
-    ground = torch.rand(400, 3, generator=torch.Generator().manual_seed(0)) * torch.tensor([10, 0, 10]) + 50
-    crown = ground[:100] + torch.tensor([0, 7, 0])  # y is up
-    found = Relief(2, 16, up=1, voxel=4.0)(Clouds(torch.cat([ground, crown, ground]), (0, 500, 900))).sinh()
-    torch.testing.assert_close(found[400:500], torch.tensor([0.0, 7, 0, 7]).expand(100, 4))
-    torch.testing.assert_close(found[:400, [0, 1, 3]], torch.tensor([7.0, 0, 0]).expand(400, 3))
-    assert not found[500:].any()
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("task", ["classification", "scenes"])
 def test_onnx_gives_the_networks_outputs_for_any_number_of_points(task):
     onnxruntime = pytest.importorskip("onnxruntime")
-    model = build(task, {"retrain.relief": 1, "retrain.stem_stride": 2 if task == "classification" else 1}).eval()
+    model = build(task, {"retrain.stem_stride": 2 if task == "classification" else 1}).eval()
     session = onnxruntime.InferenceSession(onnx_bytes(model))
     for points in (9, 70):
         clouds = torch.randn(2, points, model.task.channels)

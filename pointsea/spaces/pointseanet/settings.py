@@ -15,7 +15,7 @@ from pointsea.spaces.pointseanet.genotype import EDGES, MAX_BLOCKS, Convolution,
 _MAX_WIDTH = 2048
 # The settings that only one skeleton has.
 _SKELETON_OF = dict.fromkeys(("graph", "relative"), "stacked")
-_SKELETON_OF |= dict.fromkeys(("depth", "bottleneck", "relief", "blocks"), "staged")
+_SKELETON_OF |= dict.fromkeys(("depth", "bottleneck", "blocks"), "staged")
 
 
 class Shape(base.Recipe):
@@ -27,8 +27,6 @@ class Shape(base.Recipe):
     """In the staged skeleton, how many times each stage repeats the genotype's blocks."""
     bottleneck: Annotated[int, Added] = Field(1, ge=1, le=16)
     """In the staged skeleton, the factor by which a searched convolution is narrower than its stage."""
-    relief: Annotated[int, Added] = Field(0, ge=0, le=6)
-    """For scenes in the staged skeleton, the number of scales at which heights above the local ground are inputs."""
     cells: int = Field(ge=1, le=64)
     """The number of cells in the network or, in the staged skeleton, of stages."""
     width: int = Field(ge=1, le=_MAX_WIDTH)
@@ -157,8 +155,6 @@ class PointSeaNetSettings(base.Settings):
             return False
         if self.genotype == "random" and key in ("search.k", "search.bottleneck"):
             return self.search.max_cost is not None  # a genotype's cost depends on both
-        if name == "relief" and self.task != "scenes":
-            return False
         if name == "patch" and getattr(self, stage).stem_stride == 1:
             return False
         conditions = {"search.epsilon": self.search.epsilon_greedy, "search.heat_steps": self.search.finalists > 1}
@@ -227,7 +223,7 @@ PRESETS: dict[str, Flat] = {
         _STAGED,
         _STAGED_SEARCH | {"points": 256, "stem_stride": 4, "batch": 16, "subset": 0.25},
         {"points": 1024, "stem_stride": 8, "patch": 24, "width": 48, "embedding": 256, "epochs": 26}
-        | {"weight_decay": 0.1, "dropout": 0.2},
+        | {"lr": 5e-3, "weight_decay": 0.1, "dropout": 0.2},
     ),
     "tiny": _stages(
         _CPU | {"points": 64, "cells": 1, "width": 16, "k": 8, "embedding": 128, "lr": 1e-2, "dropout": 0.1},
@@ -271,7 +267,7 @@ TASK_PRESETS: dict[tuple[str, str], Flat] = {
 _STAGED_POINTS = _stages(
     _PER_POINT | {"stem_stride": 1, "width": 32},
     {"points": 256, "batch": 8, "embedding": 64, "subset": 0.5},
-    {"points": 512, "cells": 3, "k": 12, "weight_decay": 0.05, "votes": 3},
+    {"points": 512, "cells": 3, "k": 12, "lr": 1e-2, "weight_decay": 0.05, "votes": 3},
 )
 _STAGED_NORMALS = _STAGED_POINTS | _stages(
     {}, {"subset": 0.2}, {"points": 1024, "batch": 8, "cells": 2, "embedding": 64, "epochs": 5}
@@ -281,7 +277,7 @@ TASK_PRESETS |= {
     ("staged", "parts"): _STAGED_POINTS,
     ("staged", "scenes"): _STAGED_POINTS
     | _stages(
-        {"relief": 3, "batch": 4},
+        {"batch": 4},
         {"points": 1024, "subset": 1.0},
         {"points": 2048, "embedding": 64, "epochs": 100, "votes": 1},
     ),

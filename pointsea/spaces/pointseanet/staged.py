@@ -9,11 +9,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Self
 
-import torch
 from torch import Tensor, nn
 
 from pointsea.data.batch import Batch
-from pointsea.data.framing import Tiles
 from pointsea.layers import Dense
 from pointsea.ops.graph import Clouds, Graph
 from pointsea.ops.norm import LINEAR
@@ -22,7 +20,6 @@ from pointsea.spaces.pointseanet.blocks import GatherMax, Mlp, conv_block
 from pointsea.spaces.pointseanet.genotype import Convolution, conv_number, operations
 from pointsea.spaces.pointseanet.heads import CloudHead, Level, PyramidHead
 from pointsea.spaces.pointseanet.network import Mixture, Neighbours
-from pointsea.spaces.pointseanet.relief import Relief
 from pointsea.spaces.pointseanet.resolution import Downsampling, GraphDownsampling, Patches
 from pointsea.spaces.pointseanet.settings import SearchSettings, Shape
 from pointsea.tasks.task import Task
@@ -102,9 +99,7 @@ class StagedNetwork(TaskNetwork):
         self.neighbours = Neighbours(shape.k)
         self.before_stem = Downsampling(shape.stem_stride, shape.patch, shape.k) if shape.stem_stride > 1 else None
         self.between_stages = GraphDownsampling(shape.stride, shape.k) if shape.stride > 1 else None
-        scales = shape.relief if issubclass(task.framing, Tiles) else 0
-        self.relief = Relief(scales, shape.k, task.about.up_column, task.about.voxel or 1.0) if scales else None
-        sizes = [task.channels + 2 * scales, *shape.widths]
+        sizes = [task.channels, *shape.widths]
         self.entrances, self.stages = nn.ModuleList(), nn.ModuleList()
         for inputs, width in pairwise(sizes):
             self.entrances.append(Entrance(inputs, width, is_first=not self.entrances))
@@ -126,7 +121,6 @@ class StagedNetwork(TaskNetwork):
     def forward(self, batch: Batch, mixture: Mixture | None = None) -> Tensor:
         """Return the task's outputs for the batch. A supernet needs the `mixture` of its operations."""
         x, clouds = batch.points, Clouds(batch.points[:, :3].contiguous(), batch.offsets)
-        x = torch.cat([x, self.relief(clouds)], 1) if self.relief else x
         levels, graph = [Level(x, clouds)] if self.before_stem else [], None
         for entrance, stage in zip(self.entrances, self.stages, strict=True):
             if graph is None:
