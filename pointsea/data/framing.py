@@ -247,7 +247,7 @@ class Tiles(Framing):
         for scene in map(self._scene, samples.tolist()):
             centre, classes = int(random.integers(len(scene.rows))), scene.classes
             if classes and random.random() < self._share_by_class:
-                centre = random.choice(classes[random.integers(len(classes))])
+                centre = int(random.choice(classes[random.integers(len(classes))]))
             rows.append(scene.rows[scene.around(centre, self.points)])
         return self._centred(self._take(samples, rows))
 

@@ -46,7 +46,7 @@ class Parts(Segmentation):
     metrics: ClassVar[dict[str, Direction]] = {"instance_miou": "max", "class_miou": "max"}
     framing = Subsets
     knows = ("classes", "point_classes")
-    class_metrics = ("accuracy",)
+    class_metrics = ("accuracy", "class_accuracy", "miou")
 
     @classmethod
     def learn_about(cls, dataset: Dataset) -> dict[str, Any]:
