@@ -85,15 +85,22 @@ def busy(count):
 def compare_latencies(rounds, loads):
     """Print the range of one network's latency, as trials record it and by the median of nine passes on the clock."""
     settings = read_spec({"preset": "cpu"}).spec.resolve({})
-    retraining = Retraining(settings, POINTSEANET.named_genotypes["fixed"], random_problem(settings, "retrain", CPU), "")
+    retraining = Retraining(
+        settings, POINTSEANET.named_genotypes["fixed"], random_problem(settings, "retrain", CPU), ""
+    )
     model, cloud = retraining.model.eval(), cost_cloud(retraining.framing)
-    ways = {"recorded": lambda: measure_latency(model, cloud), "clock": lambda: median_seconds(lambda: model(cloud), 9, CPU)}
+    ways = {
+        "recorded": lambda: measure_latency(model, cloud),
+        "clock": lambda: median_seconds(lambda: model(cloud), 9, CPU),
+    }
     model(cloud)
     for load in loads:
         with busy(load):
             timings = 1e3 * np.array([[measure() for measure in ways.values()] for _ in range(rounds)])
         for way, (least, median, most) in zip(ways, np.quantile(timings, [0, 0.5, 1], axis=0).T, strict=True):
-            print(f"Latency beside {load} busy processes, {way}: median {median:.2f} ms, from {least:.2f} to {most:.2f}")
+            print(
+                f"Latency beside {load} busy processes, {way}: median {median:.2f} ms, from {least:.2f} to {most:.2f}"
+            )
 
 
 def main():

@@ -48,8 +48,13 @@ def measure_latency(network: nn.Module, cloud: Batch) -> float:
     On a CPU that is the processor time of a single thread, which leaves out any wait for a core or for another thread.
     """
     device = cloud.points.device
+
+    def on_gpu() -> None:
+        network(cloud)
+        torch.cuda.synchronize(device)
+
     if is_gpu(device):
-        return _least_seconds(lambda: (network(cloud), torch.cuda.synchronize(device)), time.perf_counter)
+        return _least_seconds(on_gpu, time.perf_counter)
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

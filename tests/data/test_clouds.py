@@ -189,7 +189,8 @@ def test_a_run_needs_only_its_folder(tmp_path, monkeypatch):
     assert pointsea.evaluate(out, data=Clouds(POINTS + 1, ["odd"] * 12), split="all")["samples"] == 12
     assert not any(str(tmp_path).encode() in (out / name).read_bytes() for name in Store(out).names("data"))
     on_a_new_machine()
-    assert pointsea.resume(moved := shutil.move(out, tmp_path / "moved")).succeeded
+    moved = shutil.move(out, tmp_path / "moved")
+    assert pointsea.resume(moved).succeeded
     on_a_new_machine()
     assert trained.trials["test_score"][0] in pointsea.evaluate(moved)["scores"].values()
 
