@@ -46,7 +46,8 @@ class Outcome:
     @property
     def title(self) -> str:
         """The dataset and how it was used, such as `intra, 5 folds by patient, mean of 3 seeds`."""
-        parts = [self.dataset + " (synthetic)" * self.synthetic, self.folds, f"mean of {self.seeds} seeds"]
+        folds = None if f"({self.folds})" in self.dataset else self.folds  # merged folders may have it in the name
+        parts = [self.dataset + " (synthetic)" * self.synthetic, folds, f"mean of {self.seeds} seeds"]
         return ", ".join(filter(None, parts if self.seeds > 1 else parts[:2]))
 
     @property

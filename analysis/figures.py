@@ -208,12 +208,12 @@ def confusion(title: str, matrix: NDArray[np.int64], names: Sequence[str]) -> tu
     axes = figure.add_subplot(xlabel="predicted", ylabel="truth")
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest" if count > _MOST_NAMED else "none")
     axes.spines[:].set_visible(False)
-    if count <= _MOST_NAMED:
-        labels = [name if len(name) <= 18 else f"{name[:17]}…" for name in names]
-        size = 8 if count <= MOST_COUNTED else 7
-        slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-        axes.set_xticks(range(count), labels, fontsize=size, **(slanted if count * max(map(len, labels)) > 30 else {}))
-        axes.set_yticks(range(count), labels, fontsize=size)
+    named = range(0, count, 1 if count <= _MOST_NAMED else count // 12)
+    labels = [names[label] if len(names[label]) <= 18 else f"{names[label][:17]}…" for label in named]
+    size, is_crowded = 8 if len(labels) < 20 else 7, len(labels) * max(map(len, labels)) > 40
+    slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+    axes.set_xticks(named, labels, fontsize=size, **slanted)
+    axes.set_yticks(named, labels, fontsize=size)
     for row, column in np.argwhere(matrix).tolist() if count <= MOST_COUNTED else ():
         value, colour = matrix[row, column], "white" if shares[row, column] > 0.55 else "black"
         text = f"{value / 1e6:.0f}M" if value >= 1e7 else f"{value / 1e3:.0f}k" if value >= 1e4 else str(value)

@@ -125,7 +125,7 @@ def answer(merged: Merged, name: str, best: Config | None) -> Answer:
         name,
         verdict,
         best,
-        metric_name(sweep.score_name),
+        metric_name(sweep.score_name) + " (lower is better)" * (sweep.sign < 0),
         [shortened(describe_changes({key: value})) for key, value in best.changes.items()],
         [
             _result(outcome(merged, seeds), sweep.score_name)
@@ -146,7 +146,8 @@ def overview(answers: Sequence[Answer]) -> Table:
         for result in each.results:
             scores = [result.headline.get(heading, Cell("")) for heading in headings]
             params = each.costs[COSTS["params"].heading]
-            rows.append([Cell(each.sweep), *scores, params, Cell(each.metric), Cell(result.outcome.title)])
+            data = Cell(result.outcome.title, [result.warning])
+            rows.append([Cell(each.sweep, [", ".join(each.settings)]), *scores, params, Cell(each.metric), data])
     columns = [Column("", "name"), *(Column(heading, "score") for heading in headings)]
     columns += [Column(COSTS["params"].heading, "number"), Column("Metric, in %", "text"), Column("Data", "text")]
     return Table(columns, rows)
@@ -170,7 +171,8 @@ def _class_table(summary: Outcome) -> Table:
         *(Column(text, "score") for text in headings.values()),
         Column("Support", "number"),
     ]
-    note = f"In %, on {SPLIT_HEADINGS[summary.split].lower()}, without voting{', the worst first' * is_long}."
+    note = f"In %, on {SPLIT_HEADINGS[summary.split].lower()}, without voting."
+    note += f" The list scrolls through all {len(rows)} classes that occur there, the worst first." * is_long
     note += " The folds' counts are pooled, and ± is the standard deviation over folds." * bool(summary.folds)
     return Table(columns, rows, {place for place, row in enumerate(records) if row["recall"] == 0}, note)
 

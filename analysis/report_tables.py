@@ -21,7 +21,7 @@ from pointsea.settings import Flat
 
 MOST_CONFIGS = 40  # rows of a table of configs. The exported tables hold everything
 MOST_LINES = 60  # of a plot of intervals
-_MOST_COLUMNS = 3  # pairs of a validation and a test score that fit side by side
+_MOST_COLUMNS = 2  # pairs of a validation and a test score that fit side by side
 
 SPLIT_HEADINGS = {"val": "Validation", "val_voted": "Validation, voted", "test": "Test", "test_voted": "Test, voted"}
 
@@ -37,7 +37,7 @@ class Column(NamedTuple):
     """A column's heading and its kind, by which the page aligns it and lays it out on a narrow screen."""
 
     heading: str
-    kind: Literal["name", "score", "number", "text"]
+    kind: Literal["name", "factor", "score", "number", "text"]
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ def configs_table(merged: Merged, name: str, configs: pd.DataFrame, split: Split
 def _score_cell(row: Row | None, has_base: bool) -> Cell:
     """Return a score with its interval, and its difference from the base with the evidence for that."""
     (score, interval), (difference, evidence) = score_cell(row), difference_cell(row)
-    return Cell(score, [interval, *([f"Δ {difference} {evidence}"] if has_base and evidence else [])])
+    return Cell(score, [interval, *([f"Δ {difference}", evidence] if has_base and evidence else [])])
 
 
 _Pair = tuple[str, Row | None]  # the heading of a score's column, and one line's entry in it
@@ -148,8 +148,8 @@ def _paired_scores(
         for place, split in zip(places, splits, strict=True):
             column, heading = layout.columns[place], layout.headings[place].replace(" (validation)", "")
             if split != "val" and column in has_validation:
-                pairs.append((f"{heading}: validation", validated.get((line.factor, line.value, column))))
-            pairs.append((f"{heading}: {SPLIT_HEADINGS[split].lower()}", line.cells[place]))
+                pairs.append((f"{heading}\n{SPLIT_HEADINGS['val']}", validated.get((line.factor, line.value, column))))
+            pairs.append((f"{heading}\n{SPLIT_HEADINGS[split]}", line.cells[place]))
         if any(line.cells[place] for place in places):
             yield line, pairs
 
@@ -163,10 +163,10 @@ def _ablation_table(layout: Layout, validation: Layout | None, places: Sequence[
     for line, pairs in lines:
         numbers = [number(line.params, 1e-6, 3), number(line.seconds, 1 / 60, 2), number(line.rank, 1, 1)]
         numbers += [number(line.published[place], 100, 1) for place in cited]
-        name = Cell(shortened(line.value), [line.factor + ", base" * line.is_base])
+        name = Cell(shortened(line.value), [line.factor + " (base)" * line.is_base])
         rows.append([name, *(_score_cell(cell, layout.has_base) for _, cell in pairs), *map(Cell, numbers)])
     headings = ["params (M)", "minutes", "mean rank", *(layout.published[place] for place in cited)]
-    columns = [Column("", "name"), *(Column(heading, "score") for heading, _ in lines[0][1])]
+    columns = [Column("", "factor"), *(Column(heading, "score") for heading, _ in lines[0][1])]
     marked = {place for place, (line, _) in enumerate(lines) if line.is_base}
     return Table(columns + [Column(heading, "number") for heading in headings], rows, marked)
 

@@ -136,7 +136,7 @@ def status(now: Status) -> None:
     for outcome in now.best_outcomes[:_MOST_OUTCOMES]:
         _outcome(outcome, now.configs.loc[now.configs["best"], "config"].item())
     if len(now.best_outcomes) > _MOST_OUTCOMES:
-        print(f"`pointsea report` shows the same for the other {len(now.best_outcomes) - _MOST_OUTCOMES} datasets.\n")
+        print(f"`pointsea report` shows the same for all {len(now.best_outcomes)} datasets.\n")
     failed = now.trials[now.trials["state"] == "failed"]
     notes = [*now.running.items(), *((row.trial, f"failed: {row.reason}") for row in failed.itertuples())]
     for trial, note in notes[:MOST_ROWS]:
