@@ -1,6 +1,5 @@
 """The fast PointSeaConv. It checks the arguments, and hands the work on edges to one of three backends."""
 
-from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache, partial
 from typing import Any, Literal
 
@@ -52,8 +51,7 @@ def conv(
         given = ", ".join(f"{tuple(t.shape)} {t.dtype} on {t.device}" for t in (x, weight, bias))
         raise ValueError(f"for this graph, features, weights and biases must be alike and {wanted}, not {given}")
     if backend in (None, "cpu") and is_fusable(x):
-        (result,) = conv_on_cpu([x], graph, weight, bias, choice, aggregation, products)
-        return unpadded(result, width)
+        return unpadded(conv_on_cpu(x, graph, weight, bias, choice, aggregation, products), width)
     choice = choice[None] if isinstance(choice, Tensor) else choice
     group = conv_group(x[None], graph, weight[None, None], bias[None, None], choice, aggregation, backend, products)
     return group.flatten(0, 2)
@@ -101,58 +99,53 @@ def conv_group(
 
 
 def conv_on_cpu(
-    inputs: Sequence[Tensor],
+    x: Tensor,
     graph: Graph,
     weight: Tensor,
     bias: Tensor,
     choice: dag.Choice | Tensor,
     aggregation: dag.Aggregation,
     products: torch.dtype | None = None,
-) -> Iterator[Tensor]:
-    """Yield a convolution of each [N, C] input on a CPU, one at a time, so that the caller finds it in the cache.
+) -> Tensor:
+    """Compute `conv` with the CPU's generated kernel, without checking the arguments.
 
-    The arguments are those of `conv`, and are not checked. For several inputs, `weight` and `bias` have a first axis
-    with an entry for each. What depends on the weights alone is then computed for all of them at once. The
-    results are padded with zeros to whole vectors, and the inputs may be.
+    `x`, `weight` and `bias` may all have one more axis in front, for a stack of convolutions that run in one launch.
+    The result is padded with zeros to whole vectors, and `x` may be.
     """
     width, weight, bias = weight.shape[-1], pad_to_lanes(weight, axes=2), pad_to_lanes(bias)
     structure, coefficients = _coefficients(choice, weight)
     program, scales = lower(structure), coefficients.flatten()
-    operands = _weight_operands(program, weight, bias, coefficients)
+    matrices, *others = _weight_operands(program, weight, bias, coefficients)
     products = products or autocast_dtype(weight) or weight.dtype
-    for x, (matrices, *others) in zip(
-        inputs, zip(*operands, strict=True) if weight.ndim > 3 else [operands], strict=True
-    ):
-        with full_precision(x):
-            tables = _tables(program, pad_to_lanes(x).contiguous(), scales, *others)
-            result = run_fused(program, graph, aggregation, width, tables, matrices, scales, products)
-        yield result
+    with full_precision(x):
+        tables = _tables(program, pad_to_lanes(x).contiguous(), scales, *others)
+        return run_fused(program, graph, aggregation, width, tables, matrices, scales, products)
 
 
 def _weight_operands(program: Program, weight: Tensor, bias: Tensor, coefficients: Tensor) -> list[Tensor]:
     """Return the matrices of the products on edges, the row of vectors, and the matrices of each table of products."""
-    vectors, matrices = bias, weight.new_empty(*weight.shape[:-3], 0, *weight.shape[-2:])
+    vectors, matrices = bias.contiguous(), weight.new_empty(*weight.shape[:-3], 0, *weight.shape[-2:])
     if any(step.direction != NONE for step in program.instructions):
         vectors = torch.cat([bias, coefficients[:, dag.DISTANCE, None] * weight.sum(-1)], -2)
     if program.matrices:
         scales = _pick(coefficients.view(-1, 1, 1), program.matrices)
         matrices = _pick(weight, [scale // 4 for scale in program.matrices]) * scales
     of_tables = [_pick(weight, table.terms).flatten(-3, -2) for table in program.tables if table.source != NONE]
-    return [matrices, vectors.flatten(-2), *of_tables]
+    return [matrices, vectors.view(*bias.shape[:-2], 1, -1), *of_tables]
 
 
 def _tables(program: Program, x: Tensor, scales: Tensor, vectors: Tensor, *of_tables: Tensor) -> list[Tensor]:
     """Return the arrays with one row a point that the program reads."""
-    width, tables, matrices = x.shape[1], [x, vectors[None]], iter(of_tables)
+    width, tables, matrices = x.shape[-1], [x, vectors], iter(of_tables)
     for table in program.tables[len(tables) :]:
         if table.source != NONE:
             tables.append(linear(tables[table.source], next(matrices)))
             continue
-        node = vectors.narrow(0, table.pair * width, width)  # its bias
+        node = vectors.narrow(-1, table.pair * width, width)  # its bias
         for number, scale in table.parts:
             slot = program.slots[number]
             source = tables[slot.table]
-            block = source if source.shape[1] == width else source.narrow(1, slot.block * width, width)
+            block = source if source.shape[-1] == width else source.narrow(-1, slot.block * width, width)
             node = torch.addcmul(node, block, scales[scale])
         tables.append(node.relu_())
     return tables

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from pointsea.ops.cpu import kernel_point as fused
 from pointsea.ops.cpu.launch import is_fusable, pad_to_lanes, unpadded
 from pointsea.ops.graph import Offsets
+from pointsea.ops.linear import linear
 from pointsea.ops.norm import LINEAR, RELU, normalise
 
 Layer = tuple[Tensor, nn.BatchNorm1d]
@@ -121,7 +122,7 @@ def inverted_bottleneck(
 def _linear(x: Tensor, layer: Layer, slope: float) -> Tensor:
     """Apply a layer and its activation. Both the input and the output are padded."""
     weight, norm = layer
-    return normalise(F.linear(x, _padded(weight, axes=2)).to(weight.dtype), norm, slope)
+    return normalise(linear(x, _padded(weight, axes=2)).to(weight.dtype), norm, slope)
 
 
 def _padded(values: Tensor, axes: int = 1) -> Tensor:

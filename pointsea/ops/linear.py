@@ -13,10 +13,13 @@ _FEWEST_ROWS = 256  # and with fewer rows, so does transposing the weights
 
 
 def linear(x: Tensor, weight: Tensor) -> Tensor:
-    """Return x @ weight.T, from [N, inputs] and [outputs, inputs] to [N, outputs]."""
-    if IS_FASTER and is_fusable(x) and is_fusable(weight) and x.ndim == 2 and not autocast_dtype(x):
-        (rows, inputs), outputs = x.shape, weight.shape[0]
-        is_large = rows * inputs * outputs >= _FEWEST_TERMS and rows >= max(_FEWEST_ROWS, thread_count())
-        if is_large and inputs == weight.shape[1] and min(inputs, outputs) >= LANES:
+    """Return x @ weight.T, from [N, inputs] and [outputs, inputs] to [N, outputs].
+
+    Both may instead be stacks, [S, N, inputs] and [S, outputs, inputs], whose members are multiplied pair by pair.
+    """
+    if IS_FASTER and is_fusable(x) and is_fusable(weight) and x.ndim == weight.ndim and not autocast_dtype(x):
+        (*stack, rows, inputs), outputs = x.shape, weight.shape[-2]
+        is_large = x.numel() * outputs >= _FEWEST_TERMS and rows >= max(_FEWEST_ROWS, thread_count())
+        if is_large and weight.shape == (*stack, outputs, inputs) and min(inputs, outputs) >= LANES:
             return linear_fused(x, weight)
-    return F.linear(x, weight)
+    return F.linear(x, weight) if weight.ndim == 2 else x @ weight.mT

@@ -13,10 +13,11 @@ from torch import Tensor, nn
 from pointsea.ops import dag
 from pointsea.ops.conv import conv_group, conv_on_cpu
 from pointsea.ops.cpu.launch import is_fusable, pad_to_lanes, uncompiled, unpadded
+from pointsea.ops.cpu.norm import normalised_sum
 from pointsea.ops.device import constant, full_precision
 from pointsea.ops.graph import Graph
 from pointsea.ops.linear import linear
-from pointsea.ops.norm import LINEAR, RELU, normalise, normalise_together
+from pointsea.ops.norm import LINEAR, RELU, normalise_together
 
 
 class Candidates(NamedTuple):
@@ -43,25 +44,23 @@ class MixedNode(NamedTuple):
 @uncompiled
 def mix(node: MixedNode) -> Tensor:
     """Return the node's value, [N, C], and update the running statistics of its BatchNorms."""
-    return (_one_at_a_time if is_fusable(node.states[0]) else _all_at_once)(node)
+    return (_fused if is_fusable(node.states[0]) else _all_at_once)(node)
 
 
-def _one_at_a_time(node: MixedNode) -> Tensor:
-    """On a CPU, each operation's result is normalised and added while it is still in the cache."""
-    strengths, total = [row.unbind() for row in node.strengths], None
-    states = [pad_to_lanes(x) for x in node.states]
-    for x, edge, (*_, of_dense, of_skip) in zip(states, node.candidates, strengths, strict=True):
-        total = x * of_skip if total is None else total.addcmul_(x, of_skip)
-        dense = linear(x, pad_to_lanes(edge.dense, axes=2)).to(x.dtype)
-        total = normalise(dense, edge.norms[-1], RELU, scale=of_dense, added=total)
-    assert total is not None
-    inputs = states if node.position is None else [x + pad_to_lanes(node.position) for x in states]
+def _fused(node: MixedNode) -> Tensor:
+    """On a CPU, each operation runs on all states in one launch, and one call normalises and adds all the results."""
+    x, convs = pad_to_lanes(torch.stack(list(node.states))), len(node.choices)
+    inputs, results = x if node.position is None else x + pad_to_lanes(node.position), []
     for number, choice in enumerate(node.choices):
         weight = torch.stack([edge.weights[number] for edge in node.candidates])
         bias = torch.stack([edge.biases[number] for edge in node.candidates])
-        results = conv_on_cpu(inputs, node.graph, weight, bias, choice, node.aggregation)
-        for result, edge, row in zip(results, node.candidates, strengths, strict=True):
-            total = normalise(result, edge.norms[number], LINEAR, scale=row[number], added=total)
+        results.append(conv_on_cpu(inputs, node.graph, weight, bias, choice, node.aggregation))
+    results.append(linear(x, pad_to_lanes(torch.stack([edge.dense for edge in node.candidates]), axes=2)).to(x.dtype))
+    scales, of_skips = node.strengths.T.split([convs + 1, 1])
+    with full_precision(x):
+        skipped = (of_skips @ x.flatten(1)).view(x.shape[1:])
+    norms = list(zip(*(edge.norms for edge in node.candidates), strict=True))
+    total = normalised_sum(results, norms, [*[LINEAR] * convs, RELU], scales, skipped)
     return unpadded(total, node.states[0].shape[1])
 
 

@@ -111,7 +111,7 @@ def assert_supernet_equals_reference(changes, is_drawn, dtype, device="cpu"):
         torch.testing.assert_close(got, wanted, rtol=0, atol=tolerance * max(1, wanted.abs().max().item()))
 
 
-@pytest.mark.parametrize(("dtype", "unused"), [(torch.float32, "_all_at_once"), (torch.float64, "_one_at_a_time")])
+@pytest.mark.parametrize(("dtype", "unused"), [(torch.float32, "_all_at_once"), (torch.float64, "_fused")])
 @pytest.mark.parametrize("is_drawn", [False, True])
 @pytest.mark.parametrize(
     "changes",

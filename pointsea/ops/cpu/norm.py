@@ -1,5 +1,6 @@
-"""The fused normalisation as an autograd function on an ordinary BatchNorm1d."""
+"""The fused normalisation as autograd functions on ordinary BatchNorm1d layers: for one, and for a weighted sum."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from pointsea.ops.cpu.launch import thread_count, uncompiled
-from pointsea.ops.cpu.norm_kernel import STAT_ROWS, run_norm
+from pointsea.ops.cpu.norm_kernel import STAT_ROWS, Floats, run_norm
 from pointsea.ops.graph import Offsets
 
 _NO_ROWS = np.empty((0, 0), np.float32)
@@ -27,6 +28,38 @@ def _divide(rows: int, pool: Offsets | None, threads: int) -> tuple[NDArray[np.i
     return offsets, np.unique(np.searchsorted(offsets, even))
 
 
+class _Pass:
+    """One layer's forward pass over [rows, width] values, and then its backward pass. All arrays are NumPy's."""
+
+    def __init__(self, norm: Any, slope: float, scale: float, shape: Sequence[int], pool: Offsets | None) -> None:
+        (rows, width), momentum = shape, -1.0
+        threads = max(1, min(thread_count(), rows * width // _VALUES_A_THREAD))
+        offsets, cuts = _divide(rows, pool, threads)
+        if norm.training:
+            batches = norm.num_batches_tracked.numpy()
+            batches += 1
+            momentum = 1 / int(batches) if norm.momentum is None else norm.momentum  # None asks for a plain mean
+        layer = norm.weight.numpy(), norm.bias.numpy(), norm.running_mean.numpy(), norm.running_var.numpy()
+        self.channels, self.stats = norm.num_features, np.zeros((STAT_ROWS + 2 * (len(cuts) - 1), width), np.float32)
+        self.winners = np.empty((len(pool) - 1, width), np.float32) if pool else _NO_ROWS
+        self.arguments = layer, offsets, cuts, self.stats, (float(slope), scale, norm.eps, float(momentum))
+
+    def forward(self, x: Floats, added: Floats, out: Floats) -> None:
+        """Write the result plus `added` to `out`. The two may be the same array."""
+        run_norm(x, added, out, self.winners, _NO_ROWS, *self.arguments)
+
+    def backward(self, x: Floats, upstream: Floats, d_x: Floats) -> Floats:
+        """Write `d_x`, and return three rows: the gradients of the weight and the bias, and first the scale's."""
+        gradients, self.stats[STAT_ROWS:] = np.zeros((3, self.channels), np.float32), 0
+        run_norm(x, upstream, d_x, self.winners, gradients, *self.arguments)
+        return gradients
+
+
+def _of_parameters(gradients: Floats, is_wanted: Sequence[bool]) -> list[Tensor | None]:
+    """Return the gradients of a layer's weight and bias from those of `_Pass.backward`."""
+    return [torch.from_numpy(gradients[row]) if is_wanted[row] else None for row in range(2)]
+
+
 class _FusedNorm(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -38,20 +71,10 @@ class _FusedNorm(torch.autograd.Function):
         added: Tensor | None,
         call: tuple[Any, float, Offsets | None],
     ) -> Tensor:
-        (rows, width), (norm, slope, pool), momentum = x.shape, call, -1.0
-        offsets, cuts = _divide(rows, pool, max(1, min(thread_count(), rows * width // _VALUES_A_THREAD)))
-        if norm.training:
-            batches = norm.num_batches_tracked.numpy()
-            batches += 1
-            momentum = 1 / int(batches) if norm.momentum is None else norm.momentum  # None asks for a plain mean
-        layer = weight.numpy(), bias.numpy(), norm.running_mean.numpy(), norm.running_var.numpy()
-        constants = float(slope), 1.0 if scale is None else scale.item(), norm.eps, float(momentum)
-        stats = np.zeros((STAT_ROWS + 2 * (len(cuts) - 1), width), np.float32)
-        out = x.new_empty((len(pool) - 1, 2 * width) if pool else (rows, width))
-        winners = np.empty((len(pool) - 1, width), np.float32) if pool else _NO_ROWS
-        addend = _NO_ROWS if added is None else added.numpy()
-        run_norm(x.numpy(), addend, out.numpy(), winners, _NO_ROWS, layer, offsets, cuts, stats, constants)
-        ctx.state = winners, layer, offsets, cuts, stats, constants
+        norm, slope, pool = call
+        ctx.layer = _Pass(norm, slope, 1.0 if scale is None else scale.item(), x.shape, pool)
+        out = x.new_empty(len(pool) - 1, 2 * x.shape[1]) if pool else torch.empty_like(x)
+        ctx.layer.forward(x.numpy(), _NO_ROWS if added is None else added.numpy(), out.numpy())
         ctx.save_for_backward(x)
         return out
 
@@ -59,13 +82,10 @@ class _FusedNorm(torch.autograd.Function):
     @uncompiled
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        (x,), (winners, layer, offsets, cuts, stats, constants) = ctx.saved_tensors, ctx.state
-        d_x, gradients, upstream = torch.empty_like(x), np.zeros((3, len(layer[0])), np.float32), upstream.contiguous()
-        stats[STAT_ROWS:] = 0
-        run_norm(x.numpy(), upstream.numpy(), d_x.numpy(), winners, gradients, layer, offsets, cuts, stats, constants)
-        of_layer = zip((gradients[0], gradients[1], gradients[2, 0, ...]), ctx.needs_input_grad[1:], strict=False)
-        d_layer = (torch.from_numpy(gradient) if is_wanted else None for gradient, is_wanted in of_layer)
-        return d_x, *d_layer, upstream if ctx.needs_input_grad[4] else None, None
+        (x,), upstream, is_wanted = ctx.saved_tensors, upstream.contiguous(), ctx.needs_input_grad
+        gradients = ctx.layer.backward(x.numpy(), upstream.numpy(), (d_x := torch.empty_like(x)).numpy())
+        d_scale = torch.from_numpy(gradients[2, 0, ...]) if is_wanted[3] else None
+        return d_x, *_of_parameters(gradients, is_wanted[1:]), d_scale, upstream if is_wanted[4] else None, None
 
 
 @uncompiled
@@ -75,3 +95,49 @@ def normalise_fused(
     """Compute `pointsea.ops.norm.normalise` for a float32 `x` of whole vectors."""
     added = added if added is None else added.contiguous()
     return _FusedNorm.apply(x.contiguous(), norm.weight, norm.bias, scale, added, (norm, slope, pool))
+
+
+class _NormalisedSum(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Any, Sequence[float]], added: Tensor, scales: Tensor, *tensors: Tensor) -> Tensor:
+        (norms, slopes), total = call, torch.empty_like(added)
+        stacks, addend, out = tensors[: len(slopes)], added.numpy(), total.numpy()  # the other tensors are parameters
+        ctx.layers = []
+        for stack, slope, its_norms, its_scales in zip(stacks, slopes, norms, scales.tolist(), strict=True):
+            for x, norm, scale in zip(stack.numpy(), its_norms, its_scales, strict=True):
+                ctx.layers.append(_Pass(norm, slope, scale, x.shape, None))
+                ctx.layers[-1].forward(x, addend, out)
+                addend = out
+        ctx.save_for_backward(*stacks)
+        return total
+
+    @staticmethod
+    @uncompiled
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        stacks, upstream = ctx.saved_tensors, upstream.contiguous()
+        d_stacks, incoming = [torch.empty_like(stack) for stack in stacks], upstream.numpy()
+        inputs, outputs = ((x for stack in each for x in stack.numpy()) for each in (stacks, d_stacks))
+        is_wanted, d_scales, d_parameters = ctx.needs_input_grad[3 + len(stacks) :], [], list[Tensor | None]()
+        for layer, x, d_x in zip(ctx.layers, inputs, outputs, strict=True):
+            gradients = layer.backward(x, incoming, d_x)
+            d_scales.append(gradients[2, 0])
+            d_parameters += _of_parameters(gradients, is_wanted[len(d_parameters) :])
+        return None, upstream, torch.from_numpy(np.reshape(d_scales, (len(stacks), -1))), *d_stacks, *d_parameters
+
+
+def normalised_sum(
+    stacks: Sequence[Tensor], norms: Sequence[Sequence[Any]], slopes: Sequence[float], scales: Tensor, added: Tensor
+) -> Tensor:
+    """Return `added` plus the sum over m and s of scales[m, s] LeakyReLU(norms[m][s](stacks[m][s])), as [N, C].
+
+    Args:
+        stacks: M float32 tensors [S, N, C], of whole vectors. Columns beyond a norm's are padding.
+        norms: For each stack, S BatchNorms.
+        slopes: For each stack, the activation's slope below zero.
+        scales: [M, S], positive.
+        added: [N, C].
+    """
+    parameters = (parameter for row in norms for norm in row for parameter in (norm.weight, norm.bias))
+    stacks = [stack.contiguous() for stack in stacks]
+    return _NormalisedSum.apply((norms, slopes), added.contiguous(), scales, *stacks, *parameters)
