@@ -150,18 +150,20 @@ OF_POINTSEANET = {
 }
 
 
+def small_spec(method, task, data):
+    """Write a small dataset for the task into the folder `data`, and return the spec of one brief trial on it."""
+    write_scenes(data, "npz") if task == "scenes" else write_objects(data, task == "parts")
+    settings = METHODS[method] | TASKS[task] | (OF_POINTSEANET.get(task, {}) if method == "pointseanet" else {})
+    return {"datasets": ["own"], "data": {"own": str(data)}, "settings": settings | {"task": task}}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("method", METHODS)
 @on_the_device
 def test_a_whole_trial_runs_resumes_and_predicts_without_waiting_in_a_step(method, task, tmp_path):
-    data = (
-        write_scenes(tmp_path / "data", "npz")
-        if task == "scenes"
-        else write_objects(tmp_path / "data", task == "parts")
-    )
-    settings = METHODS[method] | TASKS[task] | (OF_POINTSEANET.get(task, {}) if method == "pointseanet" else {})
-    spec = {"datasets": ["own"], "data": {"own": str(data)}, "settings": settings | {"task": task}}
+    data, spec = tmp_path / "data", small_spec(method, task, tmp_path / "data")
+    settings = spec["settings"]
     state.winner = "pytorch" if task == "normals" else "triton"
     with watched_steps() as learners:
         whole = run_on_device(spec, tmp_path / "whole")
