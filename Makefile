@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: demo test test-slow test-docs lint install
@@ -22,7 +22,7 @@ lint: .venv/.tools
 
 install: .venv/.tools
 
-.venv/.product: pyproject.toml constraints.txt
+.venv/.product: pyproject.toml constraints.txt .python-version
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable .
 	touch $@

@@ -16,7 +16,7 @@ available_node_types:
     resources: {CPU: 0} # it runs the driver and no trials
     node_config:
       InstanceType: m6i.xlarge
-      ImageId: &image REPLACE_IMAGE_ID # Ubuntu, with NVIDIA's driver 580 or later, tmux and Python 3.11 or later with venv
+      ImageId: &image REPLACE_IMAGE_ID # Ubuntu, with NVIDIA's driver 580 or later, tmux and Python 3.14 with venv
       SecurityGroupIds: &groups [REPLACE_SECURITY_GROUP_ID]
       IamInstanceProfile: {Name: pointsea-head}
       MetadataOptions: &metadata {HttpTokens: required}

@@ -27,7 +27,7 @@ available_node_types:
           type: PERSISTENT
           initializeParams:
             diskSizeGb: 150
-            sourceImage: REPLACE_IMAGE # Ubuntu, with NVIDIA's driver 580 or later, tmux and Python 3.11 or later with venv
+            sourceImage: REPLACE_IMAGE # Ubuntu, with NVIDIA's driver 580 or later, tmux and Python 3.14 with venv
   gpu:
     min_workers: 1 # so that `doctor` has a node to check
     max_workers: 8

@@ -6,8 +6,11 @@ checkout=$(cd "$(dirname "$0")/.." && pwd)
 venv=${POINTSEA_VENV:-$HOME/pointsea-venv}
 
 python=$venv/bin/python
-[ -x "$python" ] || python=python3
-"$python" -c 'import sys; sys.exit(sys.version_info < (3, 11) and "pointsea needs Python 3.11 or later as python3")'
+[ -x "$python" ] || python=python$(cat "$checkout/.python-version")
+if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 14))'; then
+  echo "pointsea needs Python 3.14. Install it as python3.14, and delete $venv if an older Python made it." >&2
+  exit 1
+fi
 
 # Triton comes with torch, but builds a small launcher on each node that has a GPU.
 triton_can_build() {
@@ -26,7 +29,7 @@ if nvidia-smi -L >/dev/null 2>&1 && ! triton_can_build; then
   triton_can_build || echo "Triton needs gcc and the headers of Python $release. Until then, kernels run in PyTorch." >&2
 fi
 
-[ -x "$venv/bin/python" ] || python3 -m venv "$venv"
+[ -x "$venv/bin/python" ] || "$python" -m venv "$venv"
 "$venv/bin/python" -m pip install --quiet --constraint "$checkout/constraints.txt" "$checkout" "$@"
 
 # `ray up` and `ray exec` run their commands in a shell that reads this file.

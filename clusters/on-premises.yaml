@@ -1,4 +1,4 @@
-# Your own machines. Each needs SSH with one key, rsync, tmux and Python 3.11 or later. See docs/clusters.md.
+# Your own machines. Each needs SSH with one key, rsync, tmux and Python 3.14. See docs/clusters.md.
 # Those with a GPU need NVIDIA's driver 580 or later.
 cluster_name: pointsea
 auth_mode: token

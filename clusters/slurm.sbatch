@@ -2,7 +2,7 @@
 # From the root of this checkout, on a shared file system:
 #   sbatch clusters/slurm.sbatch SPEC --out DIR [--data PATH] ...
 # The arguments are those of `pointsea sweep`, so a requeued or resubmitted job continues the sweep.
-# GPU nodes need NVIDIA's driver 580 or later, a C compiler, and Python 3.11 or later with its headers.
+# GPU nodes need NVIDIA's driver 580 or later, a C compiler, and Python 3.14 with its headers.
 #SBATCH --job-name=pointsea
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1

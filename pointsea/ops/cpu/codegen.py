@@ -17,7 +17,7 @@ that runs in the kernel. Nothing is bounds-checked.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils
@@ -29,7 +29,7 @@ FLOATS, INTS = ir.VectorType(FLOAT, LANES), ir.VectorType(INT32, LANES)
 KERNEL = ir.FunctionType(ir.VoidType(), [INT64.as_pointer()])  # a kernel's arguments are one array of integers
 _BYTES = ir.IntType(8).as_pointer()
 
-Operand: TypeAlias = "Value | float"
+type Operand = Value | float
 
 
 def _operator(of_integers: str, of_floats: str | None = None) -> Callable[["Value", Operand], "Value"]:

@@ -11,7 +11,7 @@ from functools import cache, lru_cache, partial, update_wrapper, wraps
 from itertools import pairwise
 from pathlib import Path
 from types import FunctionType
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
@@ -24,8 +24,6 @@ from pointsea.ops.graph import Offsets
 
 Function = Callable[..., Any]
 Decorator = Callable[[Function], Function]
-Arguments = ParamSpec("Arguments")
-Returned = TypeVar("Returned")
 
 # A helper is compiled into the kernels that call it, so only kernels are cached.
 helper: Decorator = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
@@ -105,7 +103,7 @@ def kernel(function: Function) -> Function:
     return launch
 
 
-def uncompiled(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+def uncompiled[**Arguments, Returned](function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
     """Make `torch.compile` call this function as it is, and compile only the code around it.
 
     This is `torch.compiler.disable`, put off until the compiler is in use, because importing that takes seconds.
