@@ -82,14 +82,14 @@ def serial_kernel(function: Function) -> Function:
 
 
 def kernel(function: Function) -> Function:
-    """Compile as `serial_kernel` does, with `prange` loops on PyTorch's threads, except in a forked process."""
+    """Compile as `serial_kernel` does, with `prange` loops on PyTorch's threads if there are several."""
     parallel, serial = _compile(function, parallel=True), cache(partial(serial_kernel, function))
 
     @wraps(function)
     def launch(*arguments: Any) -> Any:
-        if _forked:
+        if (threads := thread_count()) == 1:  # starting a parallel loop would take longer than a small kernel
             return serial()(*arguments)
-        threads, callers = torch.get_num_threads(), numba.get_num_threads()
+        callers = numba.get_num_threads()
         if torch.get_num_threads() != threads:  # Numba's first start resets the OpenMP pool that they share
             torch.set_num_threads(threads)
         if threads == callers:
