@@ -26,7 +26,7 @@ from triton.backends.compiler import GPUTarget
 from pointsea.ops import conv_nodes, dag
 from pointsea.ops.conv import conv, conv_group
 from pointsea.ops.cuda import edge_kernels, knn, sampling
-from pointsea.ops.graph import Graph
+from pointsea.ops.graph import Clouds, Graph
 
 MOST_STACK_BYTES, MOST_SECONDS, MOST_SHARED_BYTES = 64, 5, 99 * 1024
 KERNELS = edge_kernels.distances, edge_kernels.forward, edge_kernels.backward, knn.nearest, sampling.farthest
@@ -92,7 +92,7 @@ def launch_everything(paper):
     for points in [1024] if paper else [2**power for power in range(4, 13)]:
         # Triton loads whole vectors only if the number of all points is a multiple of 16.
         for width, total in product((3, 128), [2 * points] if paper else [2 * points, 2 * points - 1]):
-            knn.knn_triton(torch.zeros(total, width), (0, points, total), 9)
+            knn.nearest_triton(Clouds(torch.zeros(total, width), (0, points, total)), None, 9)
         sampling.farthest_points_triton(torch.zeros(2, points, 3), points // 4)
 
 

@@ -65,6 +65,11 @@ def for_each_point(rows: Tensor, offsets: Offsets) -> Tensor:
     return rows if len(offsets) == 2 else rows.index_select(0, cloud_numbers(offsets, rows.device))
 
 
+def largest_size(offsets: Offsets) -> int:
+    """Return the number of points in the largest cloud."""
+    return max(stop - start for start, stop in pairwise(offsets))
+
+
 def common_size(offsets: Offsets) -> int | None:
     """Return the clouds' size if they all have the same, and otherwise None."""
     size = offsets[1]

@@ -12,7 +12,7 @@ from pointsea.ops.cuda import race
 from pointsea.ops.dag import MAX_NEIGHBOURS
 from pointsea.ops.device import full_precision, to_device
 from pointsea.ops.distances import Distances
-from pointsea.ops.graph import Clouds, Graph, Offsets, common_size
+from pointsea.ops.graph import Clouds, Graph, Offsets, common_size, largest_size
 
 CHUNK_SCORES = 2**26  # the most distances that the PyTorch form holds at once
 
@@ -44,36 +44,7 @@ def knn(x: Tensor, k: int, offsets: Offsets | None = None) -> Graph:
     offsets = (0, len(x)) if offsets is None else tuple(offsets)
     if x.ndim != 2 or len(offsets) < 2 or offsets[0] != 0 or offsets[-1] != len(x):
         raise ValueError(f"features must be [points, channels] and offsets run from 0 to points, not {tuple(x.shape)}")
-    largest = max(_checked_sizes(offsets, k))
-    with full_precision(x):
-        if race.fits_a_block(x, largest) and _triton_wins(x, offsets, k, largest):
-            return Graph(_in_triton(x.detach(), offsets, k), offsets)
-        search = nearest_fused if is_fusable(x) else nearest_reference
-        return Graph(search(Clouds(x.detach(), offsets), None, k), offsets)
-
-
-def _checked_sizes(offsets: Offsets, k: int) -> list[int]:
-    sizes = [stop - start for start, stop in pairwise(offsets)]
-    if not 1 <= k <= min(*sizes, MAX_NEIGHBOURS):
-        raise ValueError(f"k = {k} must be 1 to {MAX_NEIGHBOURS} and at most the smallest cloud's {min(sizes)} points")
-    return sizes
-
-
-def _in_triton(x: Tensor, offsets: Offsets, k: int) -> Tensor:
-    from pointsea.ops.cuda.knn import knn_triton
-
-    return knn_triton(x, offsets, k)
-
-
-def _triton_wins(x: Tensor, offsets: Offsets, k: int, largest: int) -> bool:
-    def entries() -> race.Entries:
-        # Not the real features: copies of a point would tie, and either form may take either copy.
-        drawn = to_device(torch.randn(x.shape, generator=torch.Generator().manual_seed(0), dtype=x.dtype), x.device)
-        return race.picking_rows(partial(_in_triton, drawn, offsets, k), partial(knn_reference, drawn, offsets, k))
-
-    clouds = f"up to {race.size_class(len(offsets) - 1):,} clouds of up to {race.size_class(largest):,} points"
-    unequal = "" if common_size(offsets) else ", unequal"  # PyTorch then takes one cloud at a time
-    return race.triton_wins(f"kNN of width {x.shape[1]}, k {k}, {clouds}{unequal}", x.device, entries)
+    return Graph(_search(Clouds(x.detach(), offsets), None, k), offsets)
 
 
 @uncompiled
@@ -82,9 +53,44 @@ def nearest(among: Clouds, queries: Clouds, k: int) -> Tensor:
     among, queries = (Clouds(clouds.points.detach(), clouds.offsets) for clouds in (among, queries))
     if torch.compiler.is_exporting():
         return _nearest_exported(among.points, queries.points, k)
-    _checked_sizes(among.offsets, k)
+    return _search(among, queries, k)
+
+
+def _search(among: Clouds, queries: Clouds | None, k: int) -> Tensor:
+    """Run the fastest form of `nearest_reference` that the device has."""
+    sizes = [stop - start for start, stop in pairwise(among.offsets)]
+    if not 1 <= k <= min(*sizes, MAX_NEIGHBOURS):
+        raise ValueError(f"k = {k} must be 1 to {MAX_NEIGHBOURS} and at most the smallest cloud's {min(sizes)} points")
     with full_precision(among.points):
+        if race.fits_a_block(among.points, max(sizes)) and _triton_wins(among, queries, k):
+            return _in_triton(among, queries, k)
         return (nearest_fused if is_fusable(among.points) else nearest_reference)(among, queries, k)
+
+
+def _in_triton(among: Clouds, queries: Clouds | None, k: int) -> Tensor:
+    from pointsea.ops.cuda.knn import nearest_triton
+
+    return nearest_triton(among, queries, k)
+
+
+def _triton_wins(among: Clouds, queries: Clouds | None, k: int) -> bool:
+    def entries() -> race.Entries:
+        # Not the real features: copies of a point would tie, and either form may take either copy.
+        random = torch.Generator().manual_seed(0)
+
+        def like(clouds: Clouds) -> Clouds:
+            drawn = torch.randn(clouds.points.shape, generator=random, dtype=clouds.points.dtype)
+            return Clouds(to_device(drawn, clouds.points.device), clouds.offsets)
+
+        arguments = like(among), queries and like(queries), k
+        return race.picking_rows(partial(_in_triton, *arguments), partial(nearest_reference, *arguments))
+
+    (x, offsets), up_to = among, race.size_class
+    name = f"kNN of width {x.shape[1]}, k {k}, up to {up_to(len(offsets) - 1):,} clouds"
+    name += f" of up to {up_to(largest_size(offsets)):,} points"
+    name += f" and {up_to(largest_size(queries.offsets)):,} queries" if queries else ""
+    name += "" if common_size(offsets) else ", unequal"  # PyTorch then takes one cloud at a time
+    return race.triton_wins(name, x.device, entries)
 
 
 def _nearest_exported(points: Tensor, queries: Tensor, k: int) -> Tensor:

@@ -20,7 +20,7 @@ from pointsea.diagnostics.checks import check_memory, run_checks
 from pointsea.diagnostics.request import CheckRequest
 from pointsea.ops import conv as conv_module
 from pointsea.ops import knn as knn_module
-from pointsea.ops import sampling, selfcheck
+from pointsea.ops import pool, sampling, selfcheck
 from pointsea.ops.cuda import race
 from pointsea.records.sweep import Sweep
 from pointsea.spaces.pointseanet.halving import SuccessiveHalving
@@ -253,6 +253,8 @@ def call_operator(name):
     with race.recording({}) as verdicts, torch.inference_mode():
         if name == "convolution":
             layer(x.to(DEVICE), graph)
+        elif name == "pooling":
+            pool.pool(x.to(DEVICE), graph[:9])
         else:
             pointsea.knn(x.to(DEVICE), 4) if name == "kNN" else sampling.farthest_points(x[None].to(DEVICE), 9)
     (verdict,) = verdicts.values()
@@ -263,16 +265,14 @@ def _triton_launches():
     return sum(count for name, count in state.launches.items() if name.startswith("triton"))
 
 
-@pytest.mark.parametrize("name", ["convolution", "kNN", "sampling"])
+@pytest.mark.parametrize("name", ["convolution", "kNN", "sampling", "pooling"])
 @pytest.mark.parametrize("case", ["faster", "slower", "wrong", "cannot be built"])
 @on_the_device
 def test_a_kernel_is_used_only_if_it_is_right_and_faster(name, case):
     from pointsea.ops.cuda.edges import TritonEdges
 
-    owner, attribute = {"convolution": (TritonEdges, "aggregate"), "kNN": (knn_module, "_in_triton")}.get(
-        name, (sampling, "_in_triton")
-    )
-
+    owners = {"convolution": TritonEdges, "kNN": knn_module, "sampling": sampling, "pooling": pool}
+    owner, attribute = owners[name], "aggregate" if name == "convolution" else "_in_triton"
     real = getattr(owner, attribute)
 
     def kernel(*inputs):

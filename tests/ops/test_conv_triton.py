@@ -10,10 +10,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pointsea.ops import conv_nodes, sampling
+from pointsea.ops import conv_nodes, pool, sampling
 from pointsea.ops import knn as knn_module
 from pointsea.ops.conv import conv
-from pointsea.ops.graph import Graph
+from pointsea.ops.graph import Clouds, Graph
 from pointsea.ops.selfcheck import compare_with_reference
 from tests.helpers import ROOT
 from tests.ops.test_conv import AGGREGATIONS, TWO_LEVEL_DAGS, assert_equals_reference, choices, cloud, relaxed
@@ -111,12 +111,32 @@ def test_the_papers_kernels_are_few_and_fit_an_a10g_and_an_h100():
 def test_knn_in_clouds_of_any_sizes(sizes, width, k):
     offsets = (0, *accumulate(sizes))
     x = torch.randn(offsets[-1], width, generator=torch.Generator().manual_seed(k))
-    assert knn_module._in_triton(x.to(DEVICE), offsets, k).cpu().equal(knn_module.knn_reference(x.double(), offsets, k))
+    found = knn_module._in_triton(Clouds(x.to(DEVICE), offsets), None, k)
+    assert found.cpu().equal(knn_module.knn_reference(x.double(), offsets, k))
+
+
+@settings(max_examples=6)
+@given(st.lists(st.tuples(st.integers(9, 40), st.integers(1, 70)), min_size=1, max_size=3), st.integers(1, 9))
+def test_the_nearest_points_of_other_points(sizes, k):
+    random, spans = torch.Generator().manual_seed(k), [(0, *accumulate(side)) for side in zip(*sizes, strict=True)]
+    sides = [Clouds(torch.randn(offsets[-1], 3, generator=random), offsets) for offsets in spans]
+    found = knn_module._in_triton(*(Clouds(x.to(DEVICE), offsets) for x, offsets in sides), k)
+    assert found.cpu().equal(knn_module.nearest_reference(*(Clouds(x.double(), offsets) for x, offsets in sides), k))
+
+
+@pytest.mark.parametrize(("kept", "k", "width"), [(5, 1, 3), (21, 6, 48)])
+def test_pooling_and_its_gradient_equal_the_reference(kept, k, width):
+    random = torch.Generator().manual_seed(0)
+    x = (torch.randn(30, width, generator=random) - 2).to(DEVICE).requires_grad_()  # most maxima are negative
+    index = torch.randint(30, (kept, k), generator=random).to(DEVICE)
+    found, expected = pool._in_triton(x, index), pool.pool_reference(x, index)
+    assert found.equal(expected)
+    torch.testing.assert_close(*(torch.autograd.grad(each, x, expected.detach()) for each in (found, expected)))
 
 
 def test_knn_stays_within_each_cloud_whatever_the_values():
     x = torch.cat([torch.zeros(10, 3), torch.full((9, 3), torch.nan)])
-    index = knn_module._in_triton(x.to(DEVICE), (0, 10, 19), 9).cpu()
+    index = knn_module._in_triton(Clouds(x.to(DEVICE), (0, 10, 19)), None, 9).cpu()
     assert index[:, 0].tolist() == list(range(19))
     assert index[:10].max() < 10
     assert index[10:].sort().values.tolist() == [list(range(10, 19))] * 9

@@ -9,7 +9,8 @@ import torch
 from pointsea.ops import dag
 from pointsea.ops.cuda import edge_kernels, knn, sampling
 from pointsea.ops.cuda.edge_kernels import Pointers, Strided
-from pointsea.ops.knn import knn_reference
+from pointsea.ops.graph import Clouds
+from pointsea.ops.knn import nearest_reference
 from pointsea.ops.sampling import farthest_points_reference
 from tests.simulated_gpu.tensor import DeviceTensor, state
 
@@ -77,8 +78,9 @@ def _pass_back(index, node, to, wanted, gradient):
         to.direction.array.add_((gradient * node.distance).sum((2, 3)).unsqueeze(2))
 
 
-def _nearest(channels, offsets, index, points, width, k, **_):
-    index.copy_(knn_reference(channels.T, tuple(offsets.tolist()), k))
+def _nearest(among, offsets, asking, spans, index, points, asked, width, k, itself_first, **_):
+    queries = None if itself_first else Clouds(asking.T, tuple(spans.tolist()))
+    index.copy_(nearest_reference(Clouds(among.T, tuple(offsets.tolist())), queries, k))
 
 
 def _farthest(clouds, index, points, count, *_, **__):
