@@ -11,7 +11,7 @@ from functools import cache, lru_cache, partial, update_wrapper, wraps
 from itertools import pairwise
 from pathlib import Path
 from types import FunctionType
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
@@ -24,8 +24,6 @@ from pointsea.ops.graph import Offsets
 
 Function = Callable[..., Any]
 Decorator = Callable[[Function], Function]
-Arguments = ParamSpec("Arguments")
-Returned = TypeVar("Returned")
 
 # A helper is compiled into the kernels that call it, so only kernels are cached.
 helper: Decorator = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
@@ -84,14 +82,14 @@ def serial_kernel(function: Function) -> Function:
 
 
 def kernel(function: Function) -> Function:
-    """Compile as `serial_kernel` does, with `prange` loops on PyTorch's threads, except in a forked process."""
+    """Compile as `serial_kernel` does, with `prange` loops on PyTorch's threads if there are several."""
     parallel, serial = _compile(function, parallel=True), cache(partial(serial_kernel, function))
 
     @wraps(function)
     def launch(*arguments: Any) -> Any:
-        if _forked:
+        if (threads := thread_count()) == 1:  # starting a parallel loop would take longer than a small kernel
             return serial()(*arguments)
-        threads, callers = torch.get_num_threads(), numba.get_num_threads()
+        callers = numba.get_num_threads()
         if torch.get_num_threads() != threads:  # Numba's first start resets the OpenMP pool that they share
             torch.set_num_threads(threads)
         if threads == callers:
@@ -105,7 +103,7 @@ def kernel(function: Function) -> Function:
     return launch
 
 
-def uncompiled(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+def uncompiled[**Arguments, Returned](function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
     """Make `torch.compile` call this function as it is, and compile only the code around it.
 
     This is `torch.compiler.disable`, put off until the compiler is in use, because importing that takes seconds.
