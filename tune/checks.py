@@ -10,7 +10,7 @@ from pointsea.errors import PointseaError
 from pointsea.records.store import Store
 from pointsea.records.sweep import Sweep
 from pointsea.tune.memory import unpaid_retrainings
-from pointsea.tune.ray_session import restore_home
+from pointsea.tune.ray_session import prepare_worker
 from pointsea.tune.resources import Reservation, live_nodes
 
 _START_SECONDS = 60
@@ -24,7 +24,7 @@ class _Examiner:
         """Do nothing. The call returns once the actor has its reservation."""
 
     def run_checks(self, request: CheckRequest, node: str, reservation: Reservation) -> list[CheckResult]:
-        restore_home()
+        prepare_worker()
         from pointsea.data.sources.stored_clouds import fetch_clouds
         from pointsea.diagnostics.checks import run_checks
 

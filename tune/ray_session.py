@@ -2,7 +2,9 @@
 
 import faulthandler
 import logging
+import multiprocessing
 import os
+import secrets
 import signal
 import site
 import sys
@@ -96,6 +98,14 @@ def ray_session(address: str | None) -> Iterator[bool]:
             yield address == "local"
         finally:
             ray.shutdown()
+            _forget_token()
+
+
+def _forget_token() -> None:
+    """Make Ray look for its authentication token again. It would keep the first one for as long as the process runs."""
+    from ray._raylet import AuthenticationTokenLoader
+
+    AuthenticationTokenLoader.instance().reset_cache()
 
 
 def _short_temporary_folder() -> dict[str, str]:
@@ -108,7 +118,6 @@ def _start_local(home: Path) -> None:
     """Start a Ray on loopback, with `home` as the home folder of its processes."""
     import ray
     from ray._private import ray_constants
-    from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 
     # Without this file in its home, Ray asks the clouds' metadata addresses where it runs, even with statistics off.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
@@ -122,9 +131,9 @@ def _start_local(home: Path) -> None:
     # The actors of Tune's logger for W&B never get the real home back, and would miss what `wandb login` stored.
     for name, path in {"NETRC": ".netrc", "WANDB_CONFIG_DIR": ".config/wandb"}.items():
         environment[name] = os.environ.get(name, str(Path.home() / path))
-    ensure_token_if_auth_enabled()  # in the user's own home, where Ray's processes must then be told to look
-    if (token := Path.home() / ".ray" / "auth_token").exists():
-        environment["RAY_AUTH_TOKEN_PATH"] = os.environ.get("RAY_AUTH_TOKEN_PATH", str(token))
+    # With a token of its own, Ray writes none into the user's home.
+    environment["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
+    _forget_token()
     # Ray has read that variable on import, which may have been the caller's.
     with environment_set(environment), attribute_set(ray_constants, "ENABLE_RAY_CLUSTER", False):
         ray.init(
@@ -142,7 +151,9 @@ def _usable_cpus() -> int | None:
     return allowed if allowed != os.cpu_count() else None
 
 
-def restore_home() -> None:
-    """Give a worker of a local Ray the user's home folder back, where credentials and caches are."""
+def prepare_worker() -> None:
+    """Set up a worker's process. That of a local Ray gets the user's home back, where credentials and caches are."""
+    # With `forkserver`, Numba's lock starts a resource tracker, which warns when Ray ends it before the worker.
+    multiprocessing.set_start_method("spawn", force=True)
     if REAL_HOME in os.environ:
         os.environ["HOME"] = os.environ[REAL_HOME]

@@ -9,7 +9,7 @@ from pointsea.errors import PointseaError
 from pointsea.records.store import Store
 from pointsea.training.progress import Progress
 from pointsea.trial.job import Job
-from pointsea.tune.ray_session import restore_home
+from pointsea.tune.ray_session import prepare_worker
 
 
 class TrialActor(tune.Trainable):
@@ -38,7 +38,7 @@ class TrialActor(tune.Trainable):
 
 def _run(job: Job, cpus: int, gpus: float) -> Generator[Progress, None, None]:
     """Run a job within this worker's reservation, and yield its progress."""
-    restore_home()
+    prepare_worker()
     from pointsea.data.sources.stored_clouds import fetch_clouds
     from pointsea.training import machine  # after HOME is back: libraries find their caches on import
     from pointsea.trial.runner import TrialRunner

@@ -25,6 +25,7 @@ ELSEWHERE = {
     r"(aws|sbatch) .*": "tests/integration/test_cluster_files.py",
     r"ray .*|(cluster|out)=\S+|python -m tests\.ray_up": "tests/ray_up.py",
     r"python -m tests\.(faults|main_job .*)": "tests/tune/test_sweeps.py",
+    r"pointsea train .* --minutes .*": "tests/tune/test_going_on.py",
     r"python -m benchmarks\.kernels": "tests/ops/test_conv_triton.py",
 }
 BRIEF = {"search.epochs": 1, "retrain.epochs": 1, "retrain.votes": 1, "search.subset": 0.5}
@@ -46,30 +47,14 @@ BRIEF_BENCHMARKS = {
     "gpu": "--quick --device cpu --batch 2",
     "simulated_steps": "--quick",
     "scene_feed": "--scenes 2 --step-seconds 0",
+    "folds": "--files 200",
+    "fold_tables": "--trials 10 --clouds 50",
+    "balance": "--seeds 1 --balance weights --set retrain.epochs=1 --set retrain.subset=0.1",
+    "classes": "--quick",
+    "fine_tuning": "--epochs 1 --seeds 1",
+    "going_on": "--quick",
+    "from_python": "--quick",
 }
-
-# One process and one Ray for a page, as starting them takes longer than the brief commands do.
-RUNNER = """
-import contextlib, json, runpy, subprocess, sys
-from pointsea.cli.main import app
-from pointsea.tune.ray_session import ray_session
-
-with contextlib.ExitStack() as stack:
-    for program, *arguments in json.loads(sys.argv[1]):
-        print("$", program, *map(repr, arguments), flush=True)
-        if program == "pointsea":
-            if arguments[0] in ("sweep", "resume"):
-                stack.enter_context(ray_session(None))
-            assert not app(arguments, standalone_mode=False)
-        elif [program, *arguments[:1]] == ["python", "-c"]:
-            exec(arguments[1], {})
-        elif program == "python":
-            sys.argv = arguments[1:]
-            runpy.run_module(arguments[1], run_name="__main__")
-        else:
-            subprocess.run([program, *arguments], check=True)
-print("finished")
-"""
 
 
 def benchmark(words):
@@ -89,6 +74,7 @@ def brief(words):
     changes = BRIEF | BRIEF_SEARCH["pids" if "pids" in line else "pointseanet"]
     if words[1] == "sweep":
         changes["seeds"] = [0, 1] if "seeds=" in line else [0]
+        changes["resources.max_concurrent"] = 1  # each worker takes longer to start than the trials do to run
     if words[2] in SAMPLED and "samples=" not in line:
         changes["samples"] = 2
     if words[2] not in WITHOUT_HEATS and "task=" not in line:  # a single heat in place of four or five
@@ -116,16 +102,26 @@ def lay_out(folder, text, request):
     shutil.copytree(write_classes(folder / "FOLDER") / "ball", folder / "new-clouds")
     if "MODEL " in f"{text} ":
         pointsea.train("mine", folder / "MODEL", data=folder / "FOLDER", genotype="fixed", overrides=TINY, quiet=True)
-    real = {"SHAPENETPART": "shapenetcore_partanno_segmentation_benchmark_v0", "SEMANTICKITTI": "semantickitti"}
+    real = {"SHAPENETPART": "shapenetcore_partanno_segmentation_benchmark_v0", "INTRA": "intra", "LIDAR": "lidar_hd"}
     for name in filter(text.__contains__, real):
         (folder / name).symlink_to(request.getfixturevalue("real_data") / real[name])
+    if "SEMANTICKITTI" in text:
+        thin_out(request.getfixturevalue("real_data") / "semantickitti", folder / "SEMANTICKITTI")
+
+
+def thin_out(scans, folder):
+    """Copy SemanticKITTI's scans and labels with every 16th point, as scoring whole scans takes half a minute."""
+    for suffix, width in ((".bin", 4), (".label", 1)):
+        for file in scans.rglob(f"*{suffix}"):
+            (copy := folder / file.relative_to(scans)).parent.mkdir(parents=True, exist_ok=True)
+            np.fromfile(file, np.uint32).reshape(-1, width)[::16].tofile(copy)
 
 
 def run(script, folder):
     """Run the commands in order, check that each wrote its `--out`, and return what they printed."""
     # Tests run side by side, where threads that spin while they wait would starve each other.
     environment = os.environ | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "passive"}
-    printed = python(RUNNER, json.dumps(script), cwd=folder, env=environment)
+    printed = python("from tests.docs.runner import main; main()", json.dumps(script), cwd=folder, env=environment)
     assert printed.endswith("finished\n")
     for words in script:
         assert "--out" not in words or (folder / words[words.index("--out") + 1]).exists()
@@ -147,7 +143,7 @@ def test_the_tutorial_runs_as_written_and_prints_what_it_shows(tmp_path):
         elif language == "python":
             script.append(["python", "-c", block])
         elif language == "sh":
-            script += [shlex.split(line, comments=True) for line in block.splitlines()]
+            script += [shlex.split(line, comments=True) for line in block.replace("\\\n", "").splitlines()]
         else:
             shown += block.splitlines()
 

@@ -52,6 +52,7 @@ def test_a_sweep_from_start_to_extension(clouds, tmp_path):
     assert "diverged" in done.stdout
     assert f"Tables:     {tmp_path}/out/tables" in done.stdout
     assert "Traceback" not in done.stderr
+    assert "resource_tracker" not in done.stderr
 
     moved = shutil.move(tmp_path / "out", tmp_path / "moved here")
     before = sorted(moved.glob("trials/*/*"))
@@ -91,6 +92,7 @@ def test_a_default_sweep_stays_on_loopback(clouds, tmp_path):
     assert {call for call, _ in addresses} >= {"bind", "connect"}
     assert not [(call, address) for call, address in addresses if not address.is_loopback]
     assert not (home / "ray_bootstrap_config.yaml").exists()
+    assert not (home / ".ray" / "auth_token").exists()
     run_here(spec, tmp_path / "alone")
     assert findings(tmp_path / "out") == findings(tmp_path / "alone")
 
