@@ -58,7 +58,9 @@ def longer_manifest(
     settings["retrain.epochs"] *= EPOCHS_FACTOR
     if settings["genotype"] not in registry.load("space", settings["method"]).named_genotypes:
         settings["genotype"] = sweep.store.where(trial_folder(trials[0].plan.id))
-    if settings["retrain.init"] is not None:
+    if settings["retrain.init"] is None:
+        settings["retrain.freeze"] = False  # it may be set for the sweep's other configs
+    else:
         settings["retrain.init"] = sweep.store.where(sweep.manifest.inits[settings["retrain.init"]])
     name, path = sweep.dataset_name(trials[0]), sweep.manifest.data[trials[0].plan.dataset].path
     raw: dict[str, Any] = {"preset": spec.preset, "datasets": [name], "folds": spec.folds, "group": spec.group}

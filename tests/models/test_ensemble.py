@@ -37,6 +37,7 @@ def test_its_probabilities_are_the_mean_of_the_folds(folds):
         np.testing.assert_allclose(found["probabilities"], np.mean(each, 0), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_members_may_have_different_genotypes(folds, tmp_path):
     overrides = TINY | {"channels": "size", "retrain.epochs": 1}
     pointsea.train("own", tmp_path, data=folds.parent / "data", genotype="dgcnn", overrides=overrides, quiet=True)

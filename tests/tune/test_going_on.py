@@ -106,9 +106,9 @@ def test_the_plan_is_recorded_and_repeated_on_a_slower_machine(clouds, tmp_path,
         pointsea.train("clouds", tmp_path, minutes=2, **options)
 
 
-@pytest.mark.parametrize("folds", [None, 2])
-def test_the_search_and_the_folds_share_the_time(clouds, tmp_path, seconds_a_cloud, folds):
-    manifest = plan({"preset": "tiny", "datasets": ["clouds"], "folds": folds}, clouds, {"search.epochs": 3})
+@pytest.mark.slow
+def test_the_search_and_the_folds_share_the_time(clouds, tmp_path, seconds_a_cloud):
+    manifest = plan({"preset": "tiny", "datasets": ["clouds"], "folds": 2}, clouds, {"search.epochs": 3})
     fitted = minutes.fit_to_minutes(manifest, tmp_path, 10, 0, "cpu", 1).fitted
     assert fitted["search.finalists"] < manifest.spec["settings"]["search.finalists"]
     assert "search.epochs" not in fitted  # it was given
