@@ -1,7 +1,7 @@
 """Lays the long ablation table out for reading, with a row for each value and a column for each dataset and metric."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Literal
@@ -9,6 +9,7 @@ from typing import Any, Literal
 import pandas as pd
 
 from pointsea.analysis.published import PAPER
+from pointsea.analysis.wording import number
 from pointsea.errors import InputError, unknown
 from pointsea.records.schema import CORRUPTIONS
 
@@ -48,10 +49,28 @@ class Layout:
     note: str
 
 
+def corrupted(metrics: Collection[str]) -> set[str]:
+    """Return those of the metrics that are another one on corrupted clouds, as `accuracy_rotated` is."""
+    return {f"{metric}_{corruption}" for metric in metrics for corruption in CORRUPTIONS}.intersection(metrics)
+
+
 def _mean(rows: list[Row], *names: str) -> float | None:
     """Return the mean of the sum of these columns, over the rows that have a score."""
     values = [sum(row[name] or 0 for name in names) for row in rows if row["n"]]
     return fmean(values) if values else None
+
+
+def pooling_note(rows: Sequence[Row]) -> str:
+    """Say how these rows' scores follow from those of the folds of a cross-validation."""
+    tested = [row for row in rows if row["split"].startswith("test")]
+    averaged = ", ".join(dict.fromkeys(row["metric"] for row in tested if row["pooling"] == "mean"))
+    sentences = ["Validation scores are means over the folds."] * any(row["split"] == "val" for row in rows)
+    if any(row["pooling"] == "counts" for row in tested):
+        exception = f", except that those of {averaged} are means" if averaged else ""
+        sentences.append(f"Test scores are pooled from the folds' counts{exception}.")
+    elif tested:
+        sentences.append("Test scores are means over the folds.")
+    return " ".join(sentences)
 
 
 def _note(split: str, rows: list[Row], has_base: bool, sources: set[str]) -> str:
@@ -61,6 +80,8 @@ def _note(split: str, rows: list[Row], has_base: bool, sources: set[str]) -> str
         sentences.append("Errors are times 100, and lower is better.")
     if any(row["split"] != split for row in rows):
         sentences.append("A dataset marked (validation) has no test labels.")
+    if pooled := [row for row in rows if row.get("pooling")]:  # tables of release 0.1.0 lack this column
+        sentences.append(pooling_note(pooled))
     if has_base:
         marks = f"p is Holm-corrected within its column, and * marks p < {SIGNIFICANCE}"
         sentences.append(f"Δ is the seed-paired difference from the base; {marks}.")
@@ -97,10 +118,10 @@ def lay_out(
         sources[row["table"], row["factor"], row["value"]][row["dataset"], row["metric"]] = row
     is_tested = ablations["dataset"].isin(ablations.loc[ablations["split"] == "test", "dataset"])
     shown = (ablations["split"] == split) | (~is_tested & (ablations["split"] == split.replace("test", "val")))
+    apart = set() if metrics else corrupted(known)
     tables: dict[tuple[str, bool], dict[tuple[str, str], list[Row]]] = defaultdict(lambda: defaultdict(list))
     for row in _records(ablations[shown & ablations["metric"].isin(metrics or known)]):
-        is_apart = not metrics and row["metric"].rpartition("_")[2] in CORRUPTIONS
-        tables[row["table"], is_apart][row["factor"], row["value"]].append(row)
+        tables[row["table"], row["metric"] in apart][row["factor"], row["value"]].append(row)
     return [
         _lay_out_table(f"{name}: robustness" if is_apart else name, split, lines, sources)
         for (name, is_apart), lines in tables.items()
@@ -140,17 +161,18 @@ def _interval(low: float | None, high: float | None, sign: str = "") -> str:
     return "" if low is None or high is None else f"[{100 * low:{sign}.2f}, {100 * high:{sign}.2f}]"
 
 
-def _score(cell: Row | None) -> tuple[str, str]:
+def score_cell(cell: Row | None) -> tuple[str, str]:
     """Return a cell's mean and spread, and as small print its interval and its number of seeds."""
     if cell is None:
         return "not run", ""
     count = f"n={cell['n']}" + (f", {cell['missing']} missing" if cell["missing"] else "")
     spread = "" if cell["std"] is None else f" ± {100 * cell['std']:.2f}"
     mean = f"{100 * cell['mean']:.2f}{spread}" if cell["n"] else ""
-    return mean, f"{_interval(cell['ci_low'], cell['ci_high'])} {count}".strip()
+    folds = "" if cell.get("fold_std") is None else f", SD {100 * cell['fold_std']:.2f} over {cell['folds']} folds"
+    return mean, f"{_interval(cell['ci_low'], cell['ci_high'])} {count}{folds}".strip()
 
 
-def _difference(cell: Row | None) -> tuple[str, str]:
+def difference_cell(cell: Row | None) -> tuple[str, str]:
     """Return a cell's difference from the base, and as small print the evidence for it."""
     if cell is None or cell["delta"] is None:
         return "base" if cell and cell["is_base"] else "", ""
@@ -168,16 +190,13 @@ def header(layout: Layout) -> list[str]:
 
 def body(layout: Layout) -> list[list[tuple[str, str]]]:
     """Return the rows under the header. Each cell is its main text and its small print, neither with markup."""
-
-    def number(value: float | None, scale: float, digits: int) -> tuple[str, str]:
-        return "" if value is None else f"{value * scale:.{digits}f}", ""
-
     rows, previous = [], None
     for line in layout.lines:
         row = [(line.factor if line.factor != previous else "", ""), (line.value, "")]
         for cell in line.cells:
-            row += [_score(cell), _difference(cell)] if layout.has_base else [_score(cell)]
-        row += [number(line.params, 1e-6, 3), number(line.seconds, 1 / 60, 2), number(line.rank, 1, 1)]
-        rows.append(row + [number(figure, 100, 1) for figure in line.published])
+            row += [score_cell(cell), difference_cell(cell)] if layout.has_base else [score_cell(cell)]
+        numbers = [number(line.params, 1e-6, 3), number(line.seconds, 1 / 60, 2), number(line.rank, 1, 1)]
+        numbers += [number(figure, 100, 1) for figure in line.published]
+        rows.append(row + [(text, "") for text in numbers])
         previous = line.factor
     return rows

@@ -4,6 +4,8 @@ A trial has two stages: a search, which finds an architecture, and a retraining,
 scratch. The sections `search` and `retrain` hold the settings of each.
 """
 
+import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -19,6 +21,8 @@ from pointsea.errors import InputError, describe, unknown
 Flat = dict[str, Any]
 """Values of settings by their dotted names."""
 ValueType = Literal["bool", "int", "float", "string", "strings"]
+Rotation = Literal["none", "upright", "any"]
+Balance = Literal["none", "weights", "sampling"]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 MAX_WHOLE_NUMBER = 2**53  # above it, Optuna's floats and readers of JSON lose digits
@@ -57,6 +61,13 @@ def as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def as_text(value: Any) -> Any:
+    """Return a path as text and a dict as JSON, so that users may give either for a setting that names a genotype."""
+    if isinstance(value, Mapping):
+        return json.dumps(dict(value), default=repr)
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
 class Strict(BaseModel):
     """An immutable pydantic model that refuses unknown keys, infinities and NaN."""
 
@@ -74,8 +85,8 @@ class Recipe(Strict, use_attribute_docstrings=True):
     """The number of clouds in each training step. BatchNorm needs at least two."""
     micro_batch: int | None = Field(None, ge=2)
     """The number of clouds in each forward pass, if gradients are to be accumulated to save memory."""
-    optimizer: Literal["sgd", "nesterov", "adam", "adamw"]
-    """The optimiser of the weights. `nesterov` is SGD with Nesterov's momentum."""
+    optimizer: Literal["sgd", "nesterov", "adam", "adamw", "muon"]
+    """The optimiser. `nesterov` is SGD with Nesterov's momentum, and `muon` leaves all but hidden matrices to AdamW."""
     lr: float = Field(gt=0)
     """The highest learning rate. After the warm-up, it falls along a cosine at every step."""
     min_lr: float = Field(0.0, ge=0)
@@ -134,7 +145,7 @@ class RetrainRecipe(WholeTraining):
     """Whether to train on the validation samples too. The trial then has no validation score."""
     votes: Annotated[int, UsedFrom("retrain")] = Field(10, ge=1)
     """The number of passes over the test set whose predictions are combined for `test_score_voted`."""
-    init: Annotated[str | None, UsedFrom("retrain"), Added] = None
+    init: Annotated[str | None, BeforeValidator(as_text), UsedFrom("retrain"), Added] = None
     """A trained model to fine-tune. Its architecture is kept, and its last layer too if the classes are the same."""
     freeze: Annotated[bool, UsedFrom("retrain"), Added] = False
     """With `init`, whether only the network's head learns, while its body keeps the model's weights."""
@@ -172,23 +183,23 @@ class Settings(Strict, use_attribute_docstrings=True):
     """The search space: `pointseanet`, `pids`, or one that a plug-in registers."""
     task: str = "classification"
     """What the network learns to predict. A spec that names no task gets the one that its datasets are made for."""
-    genotype: str | None = None
-    """An architecture to train without a search: a built-in name, a JSON file, or `random` for one drawn by seed."""
+    genotype: Annotated[str | None, BeforeValidator(as_text)] = None
+    """An architecture to train without a search: a name, a file, a model, a trial, a sweep, a dict, or `random`."""
     precision: Literal["fp32", "auto"] = "fp32"
     """`fp32` computes in float32. `auto` uses bfloat16 for matrix products on hardware that has it."""
     channels: Annotated[tuple[str, ...], BeforeValidator(as_list)] | None = None
-    """The inputs of each point beside x, y and z: field names, `normals` or `colour`. By default, the dataset's."""
+    """The inputs of each point beside x, y and z: fields, `normals`, `colour`, `size` or `height`."""
     voxel: float | None = Field(None, gt=0)
     """For scenes, the side of the cubes in each of which one point is kept, in the files' units."""
     augmentation: float = Field(1.0, ge=0, le=2)
     """For classification and retrieval, the strength of the random scaling and shifting. 0 turns both off."""
-    rotation: Annotated[Literal["none", "upright", "any"] | None, Added] = None
-    """How training turns clouds: not at all, about the vertical, or in `any` direction. By default, as its task."""
+    rotation: Annotated[Rotation | None, Added] = None
+    """How training turns clouds: `none`, `upright` (about the vertical) or `any`. By default, only scenes turn."""
     mirror: Annotated[bool | None, Added] = None
     """Whether training shows half of the clouds as their mirror images. By default, only scenes are mirrored."""
-    jitter: Annotated[float, Added] = Field(0.0, ge=0)
+    jitter: Annotated[float, Added] = Field(0.0, ge=0, le=10)
     """The standard deviation of training's noise on coordinates, in an object's radii or in a scene's voxels."""
-    balance: Annotated[Literal["none", "weights", "sampling"], Added] = "none"
+    balance: Annotated[Balance, Added] = "none"
     """How rare classes are made to count: by `weights` in the loss, or by `sampling` them more often."""
     metric: Annotated[str | None, Added] = None
     """The metric that is the score: any of the task's, or one class's, as `f1/aneurysm`."""
@@ -291,6 +302,8 @@ class Settings(Strict, use_attribute_docstrings=True):
             return self.task == "scenes"
         if key == "augmentation":
             return self.task in ("classification", "retrieval")
+        if key == "balance":
+            return self.task not in ("retrieval", "normals", "oriented-normals")
         if key == "retrain.freeze":
             return self.retrain.init is not None
         if key.endswith(".compactness") and self.task != "retrieval":
@@ -318,6 +331,7 @@ def flatten(nested: Mapping[Any, Any]) -> Flat:
     """
     flat: Flat = {}
     for key, value in nested.items():
+        value = as_text(value) if key == "genotype" else value
         inner = {f"{key}.{name}": v for name, v in flatten(value).items()} if isinstance(value, Mapping) else None
         for name, leaf in (inner or {str(key): value}).items():
             if name in flat:

@@ -1,26 +1,28 @@
 """Turns a spec into a manifest: the checked description of a sweep that its folder keeps as `sweep.json`."""
 
-import json
 import logging
-import os
 import uuid
 from collections.abc import Mapping
-from functools import cache
-from pathlib import Path
+from functools import cache, partial
 from typing import Any
 
-from pydantic import ValidationError
-
 from pointsea import registry
-from pointsea.errors import InputError, describe, unknown
+from pointsea.data.dataset import Dataset
+from pointsea.errors import InputError
 from pointsea.records.schema import Direction, Manifest, Objective
+from pointsea.settings import Flat
+from pointsea.tasks.defaults import suited_settings
 from pointsea.training.problem import refuse_leaking_validation
 from pointsea.tune import preflight
 from pointsea.tune.configs import ablation, count_samples
-from pointsea.tune.datasets import DataPaths, assign_data, open_data
-from pointsea.tune.spec import Spec, method_of_genotype
-from pointsea.tune.spec_file import SpecSource, read_spec
-from pointsea.yaml_file import MAX_SPEC_BYTES
+from pointsea.tune.datasets import DataPaths, Opened, assign_data, open_data
+from pointsea.tune.inits import read_inits
+from pointsea.tune.origins import find_genotype
+from pointsea.tune.spec import Spec
+from pointsea.tune.spec_file import NamedSpec, SpecSource, read_spec
+
+# Earlier releases took every folder of labelled points without classes for scenes, and their sweeps go on that way.
+_WAS_SCENES = "scenes", "parts"
 
 _log = logging.getLogger(__name__)
 
@@ -32,6 +34,11 @@ def _data_paths(spec: Spec, data: DataPaths) -> dict[str, str | None]:
     return {**dict.fromkeys(names), **assign_data(spec.data, names), **assign_data(data, names)}
 
 
+def _first(opened: Opened) -> Dataset:
+    """Return a dataset, or its first fold."""
+    return next(iter(opened.values()))[0]
+
+
 def _common_task(tasks: Mapping[str, str]) -> str:
     """Return the task that all the datasets are made for, given each one's task by name."""
     if len(set(tasks.values())) > 1:
@@ -40,8 +47,23 @@ def _common_task(tasks: Mapping[str, str]) -> str:
     return next(iter(tasks.values()))
 
 
+def _defaults(named: NamedSpec, datasets: Mapping[str, Dataset], stored: Manifest | None) -> Flat:
+    """Return the settings that the data decides unless the spec does: the task, and a score and a loss that suit it.
+
+    A sweep that has begun keeps those that it began with.
+    """
+    task = named.spec.settings["task"]
+    if "task" not in named.given:
+        task = _common_task({name: dataset.about.task for name, dataset in datasets.items()})
+    if stored is None:
+        return {"task": task} | suited_settings(task, datasets)
+    unstated = {key: value for key, value in stored.spec["settings"].items() if key not in (stored.given or ())}
+    task = "scenes" if (unstated.get("task"), task) == _WAS_SCENES else task
+    return {"task": task} | {key: unstated[key] for key in suited_settings(task, datasets) if key in unstated}
+
+
 def make_manifest(
-    source: SpecSource, data: DataPaths, overrides: Mapping[str, Any] | None, fingerprints: Mapping[str, str]
+    source: SpecSource, data: DataPaths, overrides: Mapping[str, Any] | None, stored: Manifest | None
 ) -> Manifest:
     """Read a spec, prepare its data and check the two against each other. Nothing is written to the sweep folder.
 
@@ -49,17 +71,17 @@ def make_manifest(
         source: A YAML file, a built-in's name or a dict.
         data: The folders of the datasets, which override those in the spec.
         overrides: Changes to the spec by dotted name.
-        fingerprints: Each dataset's fingerprint if the sweep has begun already, and empty otherwise.
+        stored: The manifest in the sweep's folder, if the sweep has begun already.
 
     Raises:
         InputError: The spec is invalid, or cannot run on this data.
     """
-    open_once = cache(lambda name, path: open_data(name, path, fingerprints.get(name)))
     named = read_spec(source, overrides)
-    if "task" not in named.given:  # then the data decides it, and the task in turn decides the preset's values
-        paths = _data_paths(named.spec, data)
-        task = _common_task({name: open_once(name, paths[name])[0].about.task for name in named.spec.datasets})
-        named = named if task == named.spec.settings["task"] else read_spec(source, overrides, task)
+    open_once = cache(partial(open_data, spec=named.spec, stored=stored))
+    paths = _data_paths(named.spec, data)
+    defaults = _defaults(named, {name: _first(open_once(name, paths[name])) for name in named.spec.datasets}, stored)
+    if not defaults.items() <= named.spec.settings.items():  # the task also decides the preset's values
+        named = read_spec(source, overrides, defaults)
     spec, probes = named.spec, named.spec.probed_settings()
     genotypes = {
         str(name): genotype
@@ -71,20 +93,24 @@ def make_manifest(
     samples = count_samples(spec, spec.samples)
     for settings in probes:
         for stage, name in spec.stages(settings):
-            dataset = opened[name][0]
-            if not fingerprints:
-                refuse_leaking_validation(name, dataset, settings, stage)
-            warnings += preflight.check_stage(settings, stage, name, dataset, bool(spec.space) and samples > 1)
+            for key, (dataset, _) in opened[name].items():
+                if not stored:
+                    refuse_leaking_validation(name, dataset, settings, stage)
+                warnings += preflight.check_stage(settings, stage, key, dataset, bool(spec.space) and samples > 1)
+    warnings += preflight.check_splits(spec, {name: _first(entries) for name, entries in opened.items()})
     for warning in dict.fromkeys(warnings):
         _log.warning("%s", warning)
-    preflight.check_genotypes(probes, genotypes, spec.datasets[0], opened[spec.datasets[0]][0])
-    metrics = registry.load("task", probes[0].task).metrics
+    first = _first(opened[spec.datasets[0]])
+    preflight.check_genotypes(probes, genotypes, spec.datasets[0], first)
+    retrained = {key: dataset for name in spec.datasets for key, (dataset, _) in opened[name].items()}
+    inits, init_files = read_inits(probes, genotypes, retrained, named.folder)
+    metrics = registry.load("task", probes[0].task).from_settings(first.about, probes[0]).recorded_metrics
     return Manifest(
         id=uuid.uuid4().hex,
         name=named.name,
         spec=spec.stored(),
         samples=samples,
-        data={name: record for name, (_, record) in opened.items()},
+        data={key: record for entries in opened.values() for key, (_, record) in entries.items()},
         genotypes=genotypes,
         setting_types={key: value_type for settings in probes for key, value_type in settings.types().items()},
         metrics=metrics,
@@ -93,34 +119,9 @@ def make_manifest(
         sampled=spec.is_sampled,
         rows=ablation(spec)[1],
         given=sorted(named.given),
+        inits=inits,
+        init_files=init_files,
     )
-
-
-def find_genotype(name: str | None, method: str, spec_folder: Path) -> dict[str, Any] | None:
-    """Return the genotype that has this name or is in this file, or None if each trial searches for or draws its own.
-
-    A relative path is looked for in `spec_folder` first, and then in the working directory.
-    """
-    if name is None or name == "random":
-        return None
-    space = registry.load("space", method)
-    if name in space.named_genotypes:
-        return dict(space.named_genotypes[name])
-    if owner := method_of_genotype(name):
-        raise InputError(f"the genotype {name} belongs to the method {owner}, not {method}")
-    path = Path(name).expanduser()
-    file = next((file for file in (spec_folder / path, path) if os.path.isfile(file)), None)
-    if file is None and path.suffix:
-        raise InputError(f"{name} does not exist")
-    if file is None:
-        raise unknown("genotype", name, [*space.named_genotypes, "random"])
-    if file.stat().st_size > MAX_SPEC_BYTES:
-        raise InputError(f"{file} is over {MAX_SPEC_BYTES // 2**20} MiB: is it a genotype?")
-    try:
-        return dict(space.read_genotype(json.loads(file.read_bytes())))
-    except (OSError, ValueError, RecursionError) as error:
-        reason = describe(error) if isinstance(error, ValidationError) else error
-        raise InputError(f"{file} is not a genotype: {reason}") from None
 
 
 def _objectives(spec: Spec, direction: Direction) -> list[Objective]:

@@ -56,6 +56,14 @@ class Schedule:
         number, plan = self._plans[trial_id]
         return self.sweep.trial(self.sweep.configs[number], plan)
 
+    def read_again(self, job_id: str) -> Trial:
+        """Read the records of a job again, and return its trial."""
+        if piece := self._pieces.get(job_id):
+            self.sweep.refresh_run(search_folder(job_id))
+            return self.trial(piece.plan.id)
+        self.sweep.refresh(self._plans[job_id][1])
+        return self.trial(job_id)
+
     @property
     def total(self) -> int:
         return self.sweep.manifest.trial_count
@@ -148,7 +156,7 @@ class Schedule:
             plan=trial.plan,
             settings=settings.flat(),
             data=manifest.data,
-            genotype=manifest.genotypes.get(settings.genotype or ""),
+            genotype=manifest.fold_genotypes.get(trial.plan.dataset) or manifest.genotypes.get(settings.genotype or ""),
             checkpoint_seconds=self.spec.checkpoint_seconds,
         )
 

@@ -1,14 +1,14 @@
 """`Batch` holds clouds of any sizes, packed one after another, as a network gets them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from pointsea.data.affine import map_columns
 from pointsea.data.files.cloud import Floats
 from pointsea.data.files.cloud import Ids as Ids
 from pointsea.ops.device import to_device
@@ -40,6 +40,7 @@ class Batch:
         targets: Each point's label, [N], with -1 for none, or its values, [N, d]. None if the dataset has neither.
         normals: Each point's true normal, [N, 3], if the dataset has normals. They need not be among the inputs.
         normal_column: The first of three columns of `points` that hold normals, if normals are among the inputs.
+        weights: In training with `balance: weights`, the weight in the loss of each cloud, [B], or each point, [N].
 
     Example:
         >>> batch = Batch(torch.ones(5, 3), offsets=(0, 2, 5), labels=torch.tensor([0, 1]))
@@ -55,6 +56,7 @@ class Batch:
     targets: Tensor | None = None
     normals: Tensor | None = None
     normal_column: int | None = None
+    weights: Tensor | None = None
     # After a copy to a device: `points` as they were then, and the original on the host.
     _copied: tuple[Tensor, Tensor] | None = field(default=None, repr=False, compare=False)
 
@@ -73,6 +75,13 @@ class Batch:
         if self._copied and self._copied[0] is self.points:
             return self._copied[1][:, :3]
         return self.points[:, :3].cpu()
+
+    def with_points(self, change: Callable[[Tensor], Tensor]) -> Self:
+        """Return the batch with `change(points)` as its points. `xyz_on_host` still does not wait for the device."""
+        points, copied = change(self.points), None
+        if self._copied and self._copied[0] is self.points:
+            copied = points, change(self._copied[1])
+        return replace(self, points=points, _copied=copied)
 
     def pick(self, clouds: Sequence[int], rows: Sequence[Ids]) -> Self:
         """Return a batch of new clouds, each made of some rows of this batch.
@@ -93,19 +102,9 @@ class Batch:
             shift: What is added to each cloud afterwards, [B, 3].
         """
         matrices = linear if linear.ndim == 3 else linear[:, None] * np.eye(3)
-
-        def by_point(values: Floats) -> Tensor:
-            return to_device(np.repeat(values.astype(np.float32), np.diff(self.offsets), 0), self.points.device)
-
-        def product(rows: Tensor, x: Tensor) -> Tensor:
-            return rows[..., 0] * x[:, :1] + rows[..., 1] * x[:, 1:2] + rows[..., 2] * x[:, 2:3]
-
-        points, normals, column = self.points.clone(), self.normals, self.normal_column
-        xyz = product(by_point(linear), points) if linear.ndim == 3 else by_point(linear) * points[:, :3]
-        points[:, :3] = xyz + (0 if shift is None else by_point(shift))
-        if normals is not None or column is not None:
-            inverse = by_point(np.linalg.inv(matrices).swapaxes(1, 2))  # normals transform by the inverse transpose
-            normals = None if normals is None else F.normalize(product(inverse, normals))
-            if column is not None:
-                points[:, column : column + 3] = F.normalize(product(inverse, points[:, column:]))
+        points, normals = self.points.clone(), None if self.normals is None else self.normals.clone()
+        map_columns(points, 0, self.offsets, matrices, shift)
+        for rows, column in ((normals, 0), (points, self.normal_column)):
+            if rows is not None and column is not None:  # normals transform by the inverse transpose
+                map_columns(rows, column, self.offsets, np.linalg.inv(matrices).swapaxes(1, 2), unit=True)
         return replace(self, points=points, normals=normals)

@@ -104,6 +104,8 @@ class Space(Presenter, ABC, Generic[SettingsT]):
     """Why its networks cannot be exported to ONNX, if they cannot. Users see this in the error."""
     search_batches = 1
     """For time estimates, the number of batches that one training step of its search takes."""
+    search_lengths: tuple[str, ...] = ("search.epochs",)
+    """The whole-number settings with which its search's time grows. `train --minutes` halves them in turn to fit."""
 
     @abstractmethod
     def read_genotype(self, parsed: Any) -> GenotypeJson:
@@ -123,6 +125,13 @@ class Space(Presenter, ABC, Generic[SettingsT]):
         Memory is checked with it before a sweep starts. By default it is a random one.
         """
         return self.random_genotype(settings, problem)
+
+    def adapted_genotype(self, genotype: GenotypeJson, settings: SettingsT) -> GenotypeJson:
+        """Return a given genotype in the form that `network` builds under these settings, for a trial's record.
+
+        By default that is the genotype itself.
+        """
+        return genotype
 
     def rounds(self, settings: SettingsT) -> list[RoundPlan]:
         """Return the rounds that run before the conclusion, in order. By default there are none."""

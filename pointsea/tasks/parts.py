@@ -1,4 +1,4 @@
-"""Part segmentation: a label for each point of an object whose class is known."""
+"""Part segmentation: a label for each point of an object, which may have a known class."""
 
 import math
 from itertools import pairwise
@@ -16,6 +16,7 @@ from pointsea.data.dataset import Dataset
 from pointsea.data.framing import Subsets
 from pointsea.ops.graph import for_each_point
 from pointsea.ops.knn import knn
+from pointsea.records.counts import part_scores
 from pointsea.records.schema import Direction
 from pointsea.tasks.segmentation import IMPOSSIBLE, Segmentation
 from pointsea.tasks.task import Counts, Metrics, Output
@@ -45,6 +46,7 @@ class Parts(Segmentation):
     metrics: ClassVar[dict[str, Direction]] = {"instance_miou": "max", "class_miou": "max"}
     framing = Subsets
     knows = ("classes", "point_classes")
+    class_metrics = ("accuracy",)
 
     @classmethod
     def learn_about(cls, dataset: Dataset) -> dict[str, Any]:
@@ -81,7 +83,7 @@ class Parts(Segmentation):
     def count(self, predictions: Tensor, batch: Batch) -> Counts:
         """Return [classes, 2]: the sum of the mean IoUs of each class's shapes, and the number of those shapes."""
         assert batch.targets is not None
-        counts, truth, chosen = np.zeros((self.categories, 2)), batch.targets.numpy(), predictions.argmax(-1).numpy()
+        counts, truth, chosen = np.zeros((self.categories, 2)), batch.targets.numpy(), predictions.numpy().argmax(-1)
         for category, (start, stop) in zip(batch.labels.tolist(), pairwise(batch.offsets), strict=True):
             matrix = confusion_matrix(truth[start:stop], chosen[start:stop], len(self.about.point_classes))
             if matrix.any():
@@ -93,7 +95,4 @@ class Parts(Segmentation):
         return counts
 
     def scores(self, counts: Counts) -> Metrics:
-        sums, shapes = counts[counts[:, 1] > 0].T
-        if len(shapes) == 0:
-            return dict.fromkeys(self.metrics)
-        return {"instance_miou": float(sums.sum() / shapes.sum()), "class_miou": float(np.mean(sums / shapes))}
+        return part_scores(counts)
