@@ -16,6 +16,8 @@ from pointsea.ops import sampling  # noqa: F401 (it registers its operator)
 from pointsea.training.model import Model
 
 _OPSET = 18
+# These warn of each torchvision operator that is missing, of which we use none, and of each constant left unfolded.
+_NOISY_LOGS = "torch.onnx._internal.exporter._registration", "onnxscript.optimizer._constant_folding"
 
 
 class _OneCloud(torch.nn.Module):
@@ -38,10 +40,10 @@ def _trace(model: Model) -> Any:
     example = torch.linspace(-1, 1, (recipe.fewest_points + 8) * model.task.channels).view(-1, model.task.channels)
     network, inputs = _OneCloud(model).eval(), (example, torch.tensor(0))
     sizes = {0: torch.export.Dim("points", min=max(2, recipe.fewest_points))}, None
-    # The exporter warns of each torchvision operator that it cannot find, and we use none.
-    registration_log = logging.getLogger("torch.onnx._internal.exporter._registration")
-    was_disabled, registration_log.disabled = registration_log.disabled, True
+    was_disabled = {log: log.disabled for log in map(logging.getLogger, _NOISY_LOGS)}
     try:
+        for log in was_disabled:
+            log.disabled = True
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
             network(*inputs)  # this fills the operators' caches with real tensors, and not the tracer's
             program = torch.onnx.export(
@@ -54,7 +56,8 @@ def _trace(model: Model) -> Any:
                 custom_translation_table={torch.ops.pointsea.farthest.default: farthest},
             )
     finally:
-        registration_log.disabled = was_disabled
+        for log, disabled in was_disabled.items():
+            log.disabled = disabled
     assert program is not None
     return program.model_proto
 

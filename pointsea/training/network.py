@@ -43,10 +43,10 @@ def turned_for_network(batch: Batch, about: About) -> Batch:
     vectors = 2 if tuple(about.inputs or ())[:3] == NORMALS else 1
 
     def turned(points: Tensor) -> Tensor:
-        columns = list(points.unbind(1))
+        parts = []
         for first in range(0, 3 * vectors, 3):  # a quarter turn about x, as in `prepare.upright`
-            y, z = columns[first + 1 : first + 3]
-            columns[first + 1 : first + 3] = (z, -y) if about.network_up == "y" else (-z, y)
-        return torch.stack(columns, 1)
+            x, y, z = (points[:, column : column + 1] for column in range(first, first + 3))
+            parts += [x, z, -y] if about.network_up == "y" else [x, -z, y]
+        return torch.cat([*parts, points[:, 3 * vectors :]], 1)
 
     return batch.with_points(turned)
