@@ -209,12 +209,15 @@ def _sections(merged: Merged, layout: Layout, validation: Layout | None, feature
     note = "Scores in %:" + layout.note.partition(":")[2]  # the headings name the splits
     groups: dict[tuple[str, bool], list[int]] = defaultdict(list)
     for place, (dataset, metric) in enumerate(layout.columns):
-        title = layout.name.replace(CONFIGS, f"All configs on {dataset}") if is_comparison else layout.name
+        title = layout.name.replace(CONFIGS, f"Configs on {dataset}") if is_comparison else layout.name
         groups[title, metric in featured].append(place)
     for (title, is_featured), places in groups.items():
         build = _comparison_table if is_comparison else _ablation_table
         tables = [build(layout, validation, batch) for batch in batched(places, _MOST_COLUMNS)]
-        tables[-1] = replace(tables[-1], note=note)
+        is_cut = is_comparison and len(tables[0].rows) == MOST_CONFIGS
+        tables[-1] = replace(
+            tables[-1], note=note + f" At most the {MOST_CONFIGS} best on validation are shown." * is_cut
+        )
         if is_comparison:
             # For one sweep with one seed, its own table of configs says as much.
             cells = [cell for line in layout.lines if (cell := line.cells[places[0]])]

@@ -46,6 +46,9 @@ def test_a_stored_sweep_opens_whole_and_continues(version, tmp_path):
     assert POINTSEANET.read_genotype(json.loads((folder / done.folder / "genotype.json").read_text())) == done.genotype
     recorded = done.run.result.scores["test"].metrics["accuracy"]
     assert pointsea.evaluate(folder)["scores"]["accuracy"] == pytest.approx(recorded, abs=0.011)  # two of 192 clouds
+    classes, counts = pointsea.tables(folder)["classes"].query("split == 'test'"), done.run.result.scores["test"].counts
+    assert classes["class"].tolist() == pointsea.load_model(folder).about.classes
+    assert classes["recall"].tolist() == pytest.approx(np.diag(counts) / np.sum(counts, 1))
 
     resume(folder)
     assert list(Sweep(folder).trials())[1].search.epochs[:1] == stopped.search.epochs != []
