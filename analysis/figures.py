@@ -7,7 +7,7 @@ import textwrap
 import warnings
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,6 @@ if TYPE_CHECKING:  # workers import this module with their search space, and nev
 
 Picture = tuple[str, str]
 """A plot's title, and the plot as an SVG document."""
-Arguments = ParamSpec("Arguments")
 
 _BLUE, _ORANGE, _GREY = "#1f5f99", "#d9822b", "#9aa7b3"
 RED, FAINT = "#d1342f", "#d5dde5"
@@ -41,7 +40,7 @@ _STYLE: Any = {
 }
 
 
-def picture(plot: Callable[Arguments, tuple[str, Figure]]) -> Callable[Arguments, Picture]:
+def picture[**Arguments](plot: Callable[Arguments, tuple[str, Figure]]) -> Callable[Arguments, Picture]:
     """Turn a function that returns a title and a matplotlib Figure into one that returns a `Picture` in our style."""
 
     @wraps(plot)
@@ -211,7 +210,7 @@ def confusion(title: str, matrix: NDArray[np.int64], names: Sequence[str]) -> tu
     named = range(0, count, 1 if count <= _MOST_NAMED else count // 12)
     labels = [names[label] if len(names[label]) <= 18 else f"{names[label][:17]}…" for label in named]
     size, is_crowded = 8 if len(labels) < 20 else 7, len(labels) * max(map(len, labels)) > 40
-    slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+    slanted: Any = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
     axes.set_xticks(named, labels, fontsize=size, **slanted)
     axes.set_yticks(named, labels, fontsize=size)
     for row, column in np.argwhere(matrix).tolist() if count <= MOST_COUNTED else ():

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from pointsea.analysis.presenter import Presenter, presenter_of
 from pointsea.errors import InputError
@@ -14,8 +14,6 @@ from pointsea.records.schema import CORRUPTIONS, Config, DataRecord, Direction, 
 from pointsea.records.store import Location
 from pointsea.records.sweep import Sweep, Trial
 from pointsea.settings import Flat
-
-Key = TypeVar("Key", bound=Hashable)
 
 ScoreKey = tuple[str, str]
 """A split and a metric."""
@@ -89,7 +87,9 @@ class Observation:
         return self.keyed(by_split | {"search": self.presenter.search_metrics(self.trial)})
 
 
-def distinct_labels(keys: Iterable[Key], name: Callable[[Key], str], detail: Callable[[Key], str]) -> dict[Key, str]:
+def distinct_labels[Key: Hashable](
+    keys: Iterable[Key], name: Callable[[Key], str], detail: Callable[[Key], str]
+) -> dict[Key, str]:
     """Give each key a different label: its name, with its detail if names clash, and a number if they still do."""
     names = {key: name(key) for key in keys}
     uses, seen, labels = Counter(names.values()), Counter[str](), {}

@@ -7,5 +7,5 @@ from tests.helpers import python
 
 @pytest.mark.slow
 def test_a_search_space_loads_none_of_the_libraries_for_tables_and_plots():
-    code = "import sys, pointsea.spaces.pointseanet.space, pointsea.spaces.pids.space; print(*sys.modules)"
+    code = "import sys, pointsea.spaces.pointseanet.space, pointsea.spaces.pids.presenter; print(*sys.modules)"
     assert {"pyarrow", "pandas", "matplotlib", "jinja2"} & set(python(code).split()) == set()
