@@ -44,7 +44,9 @@ def test_example_specs_are_valid(example):
 
 @examples("json")
 def test_example_genotypes_are_valid(example):
-    assert POINTSEANET.read_genotype(json.loads(example))["cell"] == json.loads(example)["cell"]
+    shown = json.loads(example)
+    wiring = "blocks" if "blocks" in shown else "cell"
+    assert POINTSEANET.read_genotype(shown)[wiring] == shown[wiring]
 
 
 def anchors(file):
