@@ -155,5 +155,7 @@ def prepare_worker() -> None:
     """Set up a worker's process. That of a local Ray gets the user's home back, where credentials and caches are."""
     # With `forkserver`, Numba's lock starts a resource tracker, which warns when Ray ends it before the worker.
     multiprocessing.set_start_method("spawn", force=True)
+    # Ray's handler raises SystemExit, which prints a traceback if it lands in a finaliser. A job may die at any moment.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     if REAL_HOME in os.environ:
         os.environ["HOME"] = os.environ[REAL_HOME]
