@@ -276,6 +276,7 @@ TASK_PRESETS |= {
     ("staged", "retrieval"): flatten({"retrain": {"epochs": 16, "votes": 3, "compactness": 1.0}}),
     ("staged", "parts"): _STAGED_POINTS,
     ("staged", "scenes"): _STAGED_POINTS
+    | {"balance": "weights"}
     | _stages(
         {"batch": 4},
         {"points": 1024, "subset": 1.0},
