@@ -13,7 +13,7 @@ A search runs zero or more *rounds*, one after another, and then a *conclusion*:
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from pointsea.analysis.presenter import Presenter
 from pointsea.records.schema import Run, Stage
@@ -22,7 +22,6 @@ from pointsea.spaces.network import TaskNetwork
 from pointsea.tasks.task import Task
 from pointsea.training.problem import Problem
 
-SettingsT = TypeVar("SettingsT", bound=Settings)
 GenotypeJson = dict[str, Any]
 Finished = Mapping[str, Sequence[Run]]
 """The records of the earlier rounds' pieces, by the round's name and in order. Pieces that failed are left out."""
@@ -81,7 +80,7 @@ class Done(Work):
         return self.fields
 
 
-class Space(Presenter, ABC, Generic[SettingsT]):
+class Space[SettingsT: Settings](Presenter, ABC):
     """A search space. Subclass it, and register an instance in the entry-point group `pointsea.spaces`.
 
     A subclass sets `settings`, `presets` and `named_genotypes`, and implements `read_genotype`, `random_genotype`,

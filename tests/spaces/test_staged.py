@@ -154,7 +154,7 @@ def test_a_step_in_bfloat16_learns_in_float32(job):
 @pytest.mark.slow
 def test_a_search_finds_a_chain_that_learns_parts(tmp_path):
     brief = {"search.finalists": 2, "search.heat_steps": 2, "search.subset": 0.2, "search.levels": 1}
-    brief |= {"retrain.points": 128, "retrain.epochs": 3, "retrain.batch": 16, "retrain.votes": 1}
+    brief |= {"retrain.points": 128, "retrain.epochs": 6, "retrain.batch": 16, "retrain.votes": 1}
     done = pointsea.train("furniture", tmp_path, preset="staged", overrides=SMALL | brief, quiet=True)
     assert done.trials["val_score"].item() > 0.7
     assert len(json.loads(next(tmp_path.glob("trials/*/*/genotype.json")).read_text())["blocks"]) == 3

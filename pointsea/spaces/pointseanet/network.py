@@ -5,7 +5,7 @@ and the supernet has every operation from every earlier state.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -28,8 +28,6 @@ from pointsea.spaces.pointseanet.settings import SearchSettings, Shape
 from pointsea.tasks.task import Task
 
 _SORTED_POINTS = 20_000  # clouds of this size outgrow a CPU's cache
-
-Item = TypeVar("Item")
 
 
 class CellEdge(NamedTuple):
@@ -116,7 +114,7 @@ class Cell(nn.Module):
             states.append(mix(node))
 
 
-def _last_two(outputs: list[Item]) -> list[Item]:
+def _last_two[Item](outputs: list[Item]) -> list[Item]:
     """Pick a cell's two inputs. The first cell at a resolution has only one, and takes it twice."""
     return (outputs * 2)[-2:]
 
