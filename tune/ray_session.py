@@ -103,7 +103,7 @@ def ray_session(address: str | None) -> Iterator[bool]:
 
 def _forget_token() -> None:
     """Make Ray look for its authentication token again. It would keep the first one for as long as the process runs."""
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]  # its stub lacks the class
 
     AuthenticationTokenLoader.instance().reset_cache()
 
