@@ -22,18 +22,22 @@ SECTIONS = [
     (
         "Running sweeps and single trials",
         "Each call does what the [command](sweeps.md#commands) of the same name does.",
-        "sweep resume dry_run tune.estimate:DryRun tune.preview:Preview doctor search train bench",
+        "sweep resume dry_run tune.estimate:DryRun tune.preview:Preview doctor search train retrain bench",
     ),
-    ("Reading results", "These need neither torch nor Ray.", "status tables export report analysis.status:Status"),
+    (
+        "Reading results",
+        "These need neither torch nor Ray.",
+        "status tables export report analysis.status:Status analysis.answer:Outcome",
+    ),
     (
         "Using files and models",
         "See [Data](data.md) and [Using a model](models.md).",
-        "inspect read_cloud data.files.cloud:Cloud evaluate predict embed onnx",
+        "Clouds inspect read_cloud data.files.cloud:Cloud evaluate predict embed onnx",
     ),
     (
         "The loaded model",
         "`load_model` returns a `TrainedModel`, which also has all that a `Model` has.",
-        "load_model models.prediction:TrainedModel training.model:Model",
+        "load_model models.prediction:TrainedModel models.ensemble:Ensemble training.model:Model",
     ),
     ("Layers", "You can use these [in your own network](method.md#using-it-in-your-own-network).", "PointSeaConv knn"),
     ("Errors", "The command line reports these without a traceback.", "PointseaError InputError"),
@@ -45,6 +49,7 @@ SECTIONS = [
         spaces.space:Space spaces.space:RoundPlan spaces.space:Work spaces.space:Done spaces.network:TaskNetwork
         spaces.candidate:Candidate spaces.candidate:scores_of analysis.presenter:Presenter analysis.drawings:Node
         analysis.drawings:graph settings:Settings settings:UsedFrom settings:UsedByRandomGenotype
+        settings:Added
         training.learner:Learner training.batch_loader:BatchLoader""",
     ),
 ]

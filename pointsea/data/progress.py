@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from threading import Event, Thread
-from typing import TypeVar
 
 from rich.console import Console
 from rich.markup import escape
@@ -12,13 +11,12 @@ from rich.progress import Progress
 
 FIRST_PAUSE, LONGEST_PAUSE = 2.0, 30.0  # seconds between the lines of a log. Each pause is twice the last
 
-Item = TypeVar("Item")
 
 _log = logging.getLogger(__name__)
 
 
 @contextmanager
-def with_progress(items: Iterable[Item], description: str, total: int | None) -> Iterator[Iterable[Item]]:
+def with_progress[Item](items: Iterable[Item], description: str, total: int | None) -> Iterator[Iterable[Item]]:
     """Give back `items`, and report on standard error how many the block has used. A quick block logs nothing."""
     bar, finished = Progress(console=Console(stderr=True), transient=True), Event()
     task = bar.add_task(escape(description), total=total)
