@@ -14,6 +14,7 @@ from pointsea.training.cost import calibration_clouds, cost_cloud, measure_cost
 from pointsea.training.fine_tuning import about_after, copy_weights, freeze_body
 from pointsea.training.learner import Learner
 from pointsea.training.model import Model
+from pointsea.training.norm_warm_up import NormWarmUp
 from pointsea.training.optimiser import WeightAverage, WeightOptimiser
 from pointsea.training.problem import Problem
 from pointsea.training.scoring import Scorer
@@ -54,6 +55,7 @@ class Retraining(Learner):
             fresh = copy_weights(init, self.model)
             self._frozen = freeze_body(self.model.network, fresh) if settings.retrain.freeze else []
         self._start_training()
+        self._norms = NormWarmUp(self.model)
         splits = problem.dataset.splits
         self.samples = np.concatenate([splits["train"], splits["val"]]) if self.refit else splits["train"]
         self.batches = BatchLoader(self, "weights", self.training_samples(self.samples))
@@ -75,6 +77,7 @@ class Retraining(Learner):
             self._start_training()
         done = epoch * self.steps_per_epoch + step
         self.model.network.progress = done / self.weights.total_steps
+        self._norms.set_step(done)
         loss = self.batches.backward(self.model, epoch, step)
         self.weights.scheduled_step(done)
         if self.average:

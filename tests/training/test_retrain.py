@@ -43,3 +43,13 @@ def test_refit_trains_on_validation_and_reports_no_validation_score(clouds, tmp_
     assert status.trials["val_score"].isna().all()
     assert status.trials["test_score"].notna().all()
     assert pointsea.load_model(status.best_model).settings.retrain.refit
+
+
+def test_a_training_of_a_few_steps_gives_a_network_that_tells_easy_classes_apart(tmp_path):
+    """With BatchNorm's initial statistics still in it, it would give every cloud the same class."""
+    random, labels = np.random.default_rng(0), np.arange(120) % 3
+    stretches = np.array([[1, 1, 1], [1, 1, 0.2], [0.2, 0.2, 1]])
+    data = pointsea.Clouds(random.normal(size=(120, 64, 3)) * stretches[labels, None], labels)
+    brief = {"retrain.epochs": 6}  # of two steps each
+    status = pointsea.train("blobs", tmp_path, data=data, preset="tiny", genotype="dgcnn", overrides=brief, quiet=True)
+    assert status.trials["test_score"].item() > 0.9
