@@ -17,6 +17,7 @@ from pointsea.spaces.pointseanet.skeletons import build_network
 from pointsea.spaces.space import Work
 from pointsea.training.batch_loader import BatchLoader
 from pointsea.training.learner import Learner
+from pointsea.training.norm_warm_up import NormWarmUp
 from pointsea.training.optimiser import WeightOptimiser
 from pointsea.training.problem import Problem
 
@@ -47,6 +48,7 @@ class SuccessiveHalving(Learner, Work):
         for network in self.networks:  # equal starting weights outside the edges make the comparison less noisy
             network.load_state_dict(common, strict=False)
         self.optimisers = [WeightOptimiser(network, recipe, steps) for network in self.networks]
+        self._norms = [NormWarmUp(network) for network in self.networks]
         self.losses = torch.zeros(len(self.sizes), len(finalists), device=problem.device)
         self.state = {"networks": nn.ModuleList(self.networks), "weights": nn.ModuleList(self.optimisers)}
         self.state["losses"] = nn.Module()
@@ -77,6 +79,7 @@ class SuccessiveHalving(Learner, Work):
             self.state["networks"].train()
         done, losses = epoch * self.steps_per_epoch + step, []
         for number in self._running:
+            self._norms[number].set_step(done)
             losses.append(self.batches.backward(self.networks[number], *divmod(done, self.batches.steps)))
             self.optimisers[number].scheduled_step(done)
             if done >= self.steps_per_epoch // 2:  # before that, the head learns and the cell hardly matters
