@@ -133,7 +133,7 @@ METHODS = {
     "pids": SMALL | BRIEF | {"search.samples": 4, "search.finalists": 1, "search.subset": 0.4},
 }
 METHODS["staged"] = METHODS["pointseanet"] | _both({"skeleton": "staged", "optimizer": "muon", "cells": 2, "stride": 2})
-METHODS["staged"] |= _both({"growth": 2, "bottleneck": 2, "relief": 2}) | {"search.stem_stride": 2, "search.patch": 4}
+METHODS["staged"] |= _both({"growth": 2, "bottleneck": 2}) | {"search.stem_stride": 2, "search.patch": 4}
 # Between them, the tasks take every branch that depends on a setting.
 TASKS = {
     "classification": {"precision": "auto", "retrain.weight_average": 0.5, "retrain.clip": 1.0},
