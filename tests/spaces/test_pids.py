@@ -17,6 +17,7 @@ from pointsea.spaces.pids.geometry import Pyramid, polyhedron
 from pointsea.spaces.pids.space import PIDS
 from pointsea.training.cost import measure_cost
 from pointsea.training.model import Model
+from pointsea.training.norm_warm_up import NormWarmUp
 from pointsea.training.problem import Problem
 from pointsea.training.retrain import Retraining
 from tests.helpers import plain_pids
@@ -111,14 +112,19 @@ def test_whole_networks_equal_their_plain_form(dataset, name):
         assert (fused - plain).norm() < 1e-3 * plain.clamp(min=-100).norm()
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize(("dataset", "name"), NETWORKS)
-def test_a_clouds_output_depends_on_nothing_else(dataset, name):
+def test_a_clouds_output_depends_on_nothing_else(dataset, name, dtype, monkeypatch):
+    if dtype == torch.float32:  # the statistics of one small batch would magnify the fused kernels' rounding
+        monkeypatch.setattr(NormWarmUp, "set_step", lambda *_: None)
     model, batch = trained_a_little(dataset, name, **{"retrain.drop_connect": 0.5})
+    model, batch = model.to(dtype), replace(batch, points=batch.points.to(dtype))
+    rtol, atol = (1e-4, 1e-6) if dtype == torch.float32 else (1e-9, 1e-10)
     model.network.progress, first = 1.0, np.arange(200)
     crowded = replace(batch, points=batch.points * torch.where(torch.arange(len(batch.points)) < 200, 1, 0.2)[:, None])
     alone = model.eval()(batch.pick([0], [first]))
     for others in (batch, crowded):
-        torch.testing.assert_close(model(others)[: len(alone)], alone, rtol=1e-4, atol=1e-6)
+        torch.testing.assert_close(model(others)[: len(alone)], alone, rtol=rtol, atol=atol)
     assert not model.train()(batch).equal(model(batch))
 
 
