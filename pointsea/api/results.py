@@ -95,7 +95,7 @@ def export(
         folders: A sweep folder, or several to merge.
         out: The folder to write to: a path, or an `s3://` or `gs://` URL.
         split: The scores that the laid-out tables show: `"test"`, `"test_voted"` or `"val"`.
-        metrics: The metrics that the laid-out tables show. By default they are all shown.
+        metrics: The metrics that the laid-out tables show. By default, the score and the task's usual ones.
         published: Whether to add the PointSeaNet paper's figures in columns of their own.
         optuna: Whether to write `optuna.db` too, which Optuna Dashboard opens.
         tensorboard: Whether to write the learning curves under `tensorboard/` too.
@@ -149,7 +149,7 @@ def report(
         folders: A sweep folder, or several to merge.
         out: The file to write, whose name must end in `.html`.
         split: The scores that the tables show after validation's: `"test"`, `"test_voted"`, or `"val"` for no others.
-        metrics: The metrics that the tables show. By default they are all shown.
+        metrics: The metrics that the tables show. By default, the score and the task's usual ones.
         published: Whether to add the PointSeaNet paper's figures in columns of their own.
         svg: A folder to write each drawing of an architecture to as well, as an SVG file.
 

@@ -140,7 +140,9 @@ def test_evaluate_scores_all_that_is_new_and_nothing_trained_on(tmp_path):
     assert scored(file, data=shutil.copytree(own, new, dirs_exist_ok=True)) == ("unseen", 20 + tested, 0)
 
     for stored in (file, *tmp_path.glob("run/trials/*/*/model.safetensors")):  # as release 0.1.0 wrote them
-        stored.write_bytes(model_bytes(pointsea.load_model(stored)))
+        model = pointsea.load_model(stored)
+        model.trained_on = model.validated_on = None
+        stored.write_bytes(model_bytes(model))
     assert scored(tmp_path / "run") == ("test", tested, 0)
     assert scored(file, data=new, split="all") == ("all", 40, None)
     with pytest.raises(InputError, match="give --split all for new data"):

@@ -78,7 +78,8 @@ def test_one_table_spans_classification_parts_and_normals(tmp_path):
     table = pointsea.export([tmp_path / task for task in tasks], tmp_path / "out")["ablations"]
     assert table["table"].nunique() == 1
     assert list(table["task"].unique()) == tasks
-    main = table[(table["split"] == "test") & table["metric"].isin(["accuracy", "instance_miou", "unoriented_error"])]
+    score_of = dict(zip(tasks, ["accuracy", "instance_miou", "unoriented_error"], strict=True))
+    main = table[(table["split"] == "test") & (table["metric"] == table["task"].map(score_of))]
     wins = (main["delta"] * main["direction"].map({"max": 1, "min": -1})).dropna()
     assert set(main.loc[main["value"] == "dgcnn", "mean_rank"]) == {np.mean(1.5 - np.sign(wins) / 2)}
     scores, robustness = (
