@@ -5,8 +5,10 @@ import logging
 import zlib
 from collections.abc import Iterable, Sequence
 
+from pydantic import BaseModel
+
 from pointsea.errors import InputError
-from pointsea.records.store import Document, Store
+from pointsea.records.store import Store
 
 _log = logging.getLogger(__name__)
 
@@ -15,7 +17,9 @@ class DamagedFileError(ValueError):
     """A model or checkpoint is not as it was written."""
 
 
-def load_intact(store: Store, names: Sequence[str], model: type[Document]) -> list[Document | None]:
+def load_intact[Document: BaseModel](
+    store: Store, names: Sequence[str], model: type[Document]
+) -> list[Document | None]:
     """Load JSON documents, with None for each that is missing or damaged. A damaged one is named in a warning."""
     try:
         return store.load_all(names, model)

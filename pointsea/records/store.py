@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
 
 from pyarrow import ArrowException, fs
 from pydantic import BaseModel, ValidationError
@@ -15,7 +14,6 @@ from pydantic import BaseModel, ValidationError
 from pointsea.errors import InputError, StorageError, describe
 from pointsea.process import collector_paused
 
-Document = TypeVar("Document", bound=BaseModel)
 Location = str | os.PathLike[str]
 
 PARTIAL = ".partial"
@@ -107,10 +105,7 @@ class Store:
         """Write a file atomically: a reader sees its old content or its new content, and never a part."""
         with self._accessing("write", name) as path:
             if not self.is_local:
-                # Arrow commits a stream however it is closed. If a signal's exception came between opening and
-                # writing, an empty object would replace the old one. Only the main thread gets such exceptions.
-                with ThreadPoolExecutor(1) as uploader:
-                    uploader.submit(self._upload, path, content).result()
+                self._upload_whole(path, content)
                 return
             partial = Path(f"{path}.{secrets.token_hex(4)}{PARTIAL}")
             partial.parent.mkdir(parents=True, exist_ok=True)
@@ -123,6 +118,21 @@ class Store:
             finally:
                 with suppress(OSError):  # the write's own error says more
                     partial.unlink()
+
+    def _upload_whole(self, path: str, content: bytes) -> None:
+        """Upload in another thread, because only the main thread gets the exceptions that signals raise.
+
+        Arrow commits a stream however it is closed. If such an exception came between opening and writing, an empty
+        object would replace the old one.
+        """
+        try:
+            with ThreadPoolExecutor(1) as uploader:
+                uploader.submit(self._upload, path, content).result()
+        except RuntimeError as error:
+            # If a signal lands just as `threading` begins to wait, it hides that behind an error about its lock.
+            if isinstance(error.__context__, KeyboardInterrupt | SystemExit):
+                raise error.__context__ from None
+            raise
 
     def extend(self, name: str, content: bytes) -> None:
         """Write a file that only grows. A local one is appended to, for the sake of readers that hold it open.
@@ -156,7 +166,7 @@ class Store:
             entries = self._files.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
         return sorted(info.path[len(self._root) + 1 :] for info in entries if info.is_file)
 
-    def load(self, name: str, model: type[Document]) -> Document | None:
+    def load[Document: BaseModel](self, name: str, model: type[Document]) -> Document | None:
         """Read a JSON file as a pydantic model. Returns None if it is missing, and raises InputError if invalid."""
         # An object store is asked for the size first, so a file that is replaced just then comes back cut short.
         for _ in range(_READ_ATTEMPTS):
@@ -167,7 +177,7 @@ class Store:
                 fault = describe(error)
         raise InputError(f"cannot read {self.where(name)}: {fault}")
 
-    def load_all(self, names: Sequence[str], model: type[Document]) -> list[Document | None]:
+    def load_all[Document: BaseModel](self, names: Sequence[str], model: type[Document]) -> list[Document | None]:
         """Call `load` for each name. An object store is read in parallel."""
         with collector_paused(), ThreadPoolExecutor(_PARALLEL_READS) as pool:
             return list((map if self.is_local else pool.map)(lambda name: self.load(name, model), names))

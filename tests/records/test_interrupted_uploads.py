@@ -4,12 +4,15 @@ import random
 import signal
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import Future
 
 import pytest
 import torch
 
 import pointsea
+from pointsea.records.store import Store
 from pointsea.records.sweep import Sweep
 from pointsea.training.machine import borrowed_process
 from pointsea.trial.runner import TrialRunner
@@ -62,3 +65,17 @@ def test_fifty_signals_during_writes_leave_a_folder_that_resumes(clouds, tmp_pat
     assert len(next(Sweep(out).trials()).search.epochs) == 1
     run_here(spec, out)
     assert findings(out) == findings(run_here(spec, tmp_path).store.location)
+
+
+def test_a_signal_just_as_an_upload_is_waited_for_stays_a_signal(aws, monkeypatch):
+    aws.client("s3").create_bucket(Bucket="sweeps")
+
+    def interrupted(_):
+        """As `Future.result` is, if the signal lands after it has released its lock in order to wait."""
+        with (condition := threading.Condition()):
+            condition.release()
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Future, "result", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        Store("s3://sweeps/signalled").write("record.json", b"{}")
