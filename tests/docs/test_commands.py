@@ -43,7 +43,7 @@ BRIEF_BENCHMARKS = {
     "files": "--quick",
     "pids": "--quick --rounds 1",
     "orchestration": "--epochs 1",
-    "large_folders": "--trials 8 --grids 300",
+    "large_folders": "--trials 8 --grids 2000",
     "gpu": "--quick --device cpu --batch 2",
     "simulated_steps": "--quick",
     "scene_feed": "--scenes 2 --step-seconds 0",
