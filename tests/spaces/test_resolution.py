@@ -93,6 +93,11 @@ def test_interpolation_weighs_by_inverse_squared_distance():
 )
 def test_a_network_equals_its_plain_form_and_ignores_other_clouds(task, changes):
     model, clouds = build(task, THINNED | changes), clouds_of([40, 6, 25, 40])
+    assert_plain_and_independent(model, clouds)
+
+
+def assert_plain_and_independent(model, clouds):
+    """Check a network against its float64 form in PyTorch, and each cloud's output against that of the cloud alone."""
     plain = deepcopy(model).double()  # which takes no kernel
     ours, theirs = model(packed(clouds)), plain(packed(clouds._replace(points=clouds.points.double())))
     torch.testing.assert_close(ours, theirs.float(), rtol=0, atol=2e-3)

@@ -1,7 +1,6 @@
 """PointSeaNet's staged skeleton: its blocks, its genotypes, and the search inside it."""
 
 import json
-from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -24,7 +23,7 @@ from pointsea.spaces.pointseanet.skeletons import build_network, build_supernet
 from pointsea.spaces.pointseanet.space import POINTSEANET
 from pointsea.training.cost import measure_cost
 from tests.spaces.test_pointseanet import settings
-from tests.spaces.test_resolution import clouds_of, packed
+from tests.spaces.test_resolution import assert_plain_and_independent, clouds_of, packed
 
 _SHAPE = {"points": 48, "cells": 2, "width": 16, "growth": 2, "k": 4, "stride": 3, "stem_stride": 1, "patch": 6}
 _SHAPE |= {"bottleneck": 2, "depth": 1, "embedding": 32, "batch": 4, "dropout": 0, "epochs": 1}
@@ -62,16 +61,7 @@ def test_gather_max_is_the_maximum_over_the_neighbours_of_a_map_of_their_differe
 @pytest.mark.parametrize("changes", [{}, {"retrain.stem_stride": 2}, {"retrain.stride": 1, "retrain.depth": 2}])
 def test_a_network_equals_its_plain_form_and_ignores_other_clouds(task, changes):
     model, clouds = build(task, changes), clouds_of([40, 6, 25, 40])
-    plain = deepcopy(model).double()  # which takes no kernel
-    ours, theirs = model(packed(clouds)), plain(packed(clouds._replace(points=clouds.points.double())))
-    torch.testing.assert_close(ours, theirs.float(), rtol=0, atol=2e-3)
-    gradients = [
-        torch.cat([own.flatten() for own in torch.autograd.grad(outputs[:, 0].sum(), list(network.parameters()))])
-        for outputs, network in ((ours, model), (theirs, plain))
-    ]
-    assert (gradients[0] - gradients[1]).norm() < 0.01 * gradients[1].norm()
-    alone = torch.cat([model.eval()(packed(own)) for own in clouds.split()])
-    torch.testing.assert_close(model(packed(clouds)), alone, rtol=0, atol=1e-5)
+    assert_plain_and_independent(model, clouds)
 
 
 def test_each_stage_is_wider_has_fewer_points_and_searches_its_neighbours_once():
