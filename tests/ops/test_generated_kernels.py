@@ -78,3 +78,20 @@ def test_editing_a_helper_needs_no_clearing_of_caches(tmp_path):
 def test_kernels_are_right_without_avx512(tmp_path):
     older = {"NUMBA_CPU_NAME": "x86-64-v2", "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": str(tmp_path)}
     assert float(python(CHECK, env=os.environ | older)) < 1e-5
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3])
+@pytest.mark.parametrize(("members", "rows", "inputs", "outputs"), [(1, 7, 16, 16), (3, 101, 24, 40), (4, 300, 32, 96)])
+def test_our_product_of_two_stacks_equals_pytorchs(members, rows, inputs, outputs, threads):
+    """A supernet uses it only on some processors, so it is called directly here."""
+    random, results = torch.Generator().manual_seed(0), []
+    shapes = (rows, inputs), (outputs, inputs), (rows, outputs)
+    x, weight, upstream = (torch.randn(members, *shape, generator=random) for shape in shapes)
+    for function, dtype in ((linear_fused, torch.float32), (lambda a, b: a @ b.mT, torch.float64)):
+        given = [tensor.to(dtype, copy=True).requires_grad_() for tensor in (x, weight)]
+        with borrowed_process(threads):
+            output = function(*given)
+            results.append(
+                [each.double() for each in (output, *torch.autograd.grad(output, given, upstream.to(dtype)))]
+            )
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
