@@ -1,4 +1,4 @@
-"""PointSeaNet's settings and presets."""
+"""PointSeaNet's settings."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from pointsea import settings as base
 from pointsea.errors import InputError
 from pointsea.ops import dag
-from pointsea.settings import Added, Flat, Fraction, UsedByRandomGenotype, UsedFrom, as_list, flatten
+from pointsea.settings import Added, Fraction, UsedByRandomGenotype, UsedFrom, as_list
 from pointsea.spaces.pointseanet.genotype import EDGES, MAX_BLOCKS, Convolution, operations, parse_genotype
 
 _MAX_WIDTH = 2048
@@ -179,109 +179,3 @@ class PointSeaNetSettings(base.Settings):
             cost, what = genotype_cost(parse_genotype(genotype), search), f"the genotype {self.genotype}"
         if cost > search.max_cost:
             raise InputError(f"search.max_cost is {search.max_cost}, but {what} needs {cost}")
-
-
-_PAPER = {"points": 1024, "embedding": 1024, "graph": "features"}
-_CPU = {"points": 128, "graph": "xyz", "batch": 32, "optimizer": "adamw", "lr": 3e-3, "warmup": 0.25}
-_CPU |= {"weight_decay": 0.05, "label_smoothing": 0.2}
-
-# In a search this short, skips win unless the convolutions first get to learn, and quickly.
-_SHORT_SEARCH: Flat = {"cells": 1, "width": 16, "k": 9, "embedding": 128, "epochs": 6}
-_SHORT_SEARCH |= {"lr": 1e-2, "arch_lr": 1e-2, "arch_warmup": 0.5, "min_convs": 4, "finalists": 16}
-
-_STAGED = _CPU | {"skeleton": "staged", "cells": 2, "stride": 4, "growth": 2, "k": 8, "bottleneck": 4}
-_STAGED |= {"optimizer": "muon", "lr": 1e-2, "warmup": 0.1, "decay_biases": False}
-_STAGED_SEARCH: Flat = {"width": 32, "embedding": 64, "epochs": 2, "dropout": 0.0, "arch_lr": 1e-2, "arch_warmup": 0.5}
-_STAGED_SEARCH |= {"first_pair": "e3", "min_convs": 2, "finalists": 8, "heat_steps": 48}
-
-
-def _stages(both: Flat, search: Flat, retrain: Flat) -> Flat:
-    """Return a preset from the values of both stages, those of the search, and those of the retraining."""
-    return flatten({"search": both | search, "retrain": both | retrain})
-
-
-PRESETS: dict[str, Flat] = {
-    "paper": _stages(
-        _PAPER,
-        {"cells": 2, "width": 32, "k": 9, "epochs": 50, "batch": 16}
-        | {"optimizer": "sgd", "lr": 5e-3, "min_lr": 1e-4, "weight_decay": 3e-4, "clip": 5},
-        {"cells": 6, "width": 128, "k": 20, "epochs": 400, "batch": 128}
-        | {"optimizer": "adam", "lr": 1e-3, "min_lr": 1e-5, "weight_decay": 1e-4},
-    ),
-    "cpu": _stages(_CPU, _SHORT_SEARCH, {"cells": 2, "width": 32, "k": 10, "embedding": 256, "epochs": 16}),
-    "fast": {"augmentation": 0.5}
-    | _stages(
-        _CPU | {"stem_stride": 8, "k": 8, "relative": True},
-        _SHORT_SEARCH
-        | {"points": 512, "k": 8, "epochs": 2, "dropout": 0.1, "heat_steps": 96}
-        | {"first_pair": "e3", "min_convs": 2, "max_cost": 26},  # the cost of two full convolutions
-        {"points": 1024, "patch": 24, "cells": 2, "stride": 4, "width": 32, "growth": 2, "embedding": 256}
-        | {"epochs": 60, "lr": 5e-3, "warmup": 0.1, "weight_decay": 0.1, "dropout": 0.3, "weight_average": 0.998},
-    ),
-    "staged": {"augmentation": 0.5}
-    | _stages(
-        _STAGED,
-        _STAGED_SEARCH | {"points": 256, "stem_stride": 4, "batch": 16, "subset": 0.25},
-        {"points": 1024, "stem_stride": 8, "patch": 24, "width": 48, "embedding": 256, "epochs": 26}
-        | {"lr": 5e-3, "weight_decay": 0.1, "dropout": 0.2},
-    ),
-    "tiny": _stages(
-        _CPU | {"points": 64, "cells": 1, "width": 16, "k": 8, "embedding": 128, "lr": 1e-2, "dropout": 0.1},
-        _SHORT_SEARCH | {"k": 8, "finalists": 32},
-        {"epochs": 4, "warmup": 0.15, "votes": 1},
-    ),
-}
-
-
-# The paper gives the points of each task. Our batches keep the points a step near classification's.
-_PAPER_NORMALS = _stages({"points": 1024}, {}, {"epochs": 200, "batch": 64})
-_PER_POINT = {"batch": 16, "label_smoothing": 0.1, "dropout": 0.0, "embedding": 128}
-# Successive halving is slow on this many points. Instead, every convolution compares a point with its neighbour.
-_GUIDED = {"first_pair": "e3", "finalists": 1}
-_CPU_SEARCH = _GUIDED | {"embedding": 64, "batch": 8, "epochs": 4}
-_CPU_NORMALS = _stages(
-    _PER_POINT | {"points": 1024, "batch": 8},
-    _CPU_SEARCH | {"subset": 0.15, "batch": 4},
-    {"epochs": 5, "embedding": 64, "lr": 6e-3, "votes": 3},
-)
-
-TASK_PRESETS: dict[tuple[str, str], Flat] = {
-    ("paper", "parts"): _stages({"points": 2048}, {}, {"epochs": 200, "batch": 32}),
-    ("paper", "scenes"): _stages({"points": 4096}, {"batch": 8}, {"epochs": 100, "batch": 16, "votes": 1}),
-    ("paper", "normals"): _PAPER_NORMALS,
-    ("paper", "oriented-normals"): _PAPER_NORMALS,
-    ("cpu", "retrieval"): _stages(
-        {}, _GUIDED | {"subset": 0.4}, {"epochs": 24, "votes": 3, "dropout": 0.2, "compactness": 1.0}
-    ),
-    ("cpu", "parts"): _stages(
-        _PER_POINT | {"points": 512}, _CPU_SEARCH, {"epochs": 44, "k": 12, "lr": 6e-3, "votes": 3}
-    ),
-    ("cpu", "scenes"): _stages(
-        _PER_POINT | {"points": 1024, "batch": 8}, _CPU_SEARCH | {"batch": 4}, {"epochs": 32, "k": 12, "votes": 1}
-    ),
-    ("cpu", "normals"): _CPU_NORMALS,
-    ("cpu", "oriented-normals"): _CPU_NORMALS,
-}
-
-# An output for each point needs a first stage that keeps every point.
-_STAGED_POINTS = _stages(
-    _PER_POINT | {"stem_stride": 1, "width": 32},
-    {"points": 256, "batch": 8, "embedding": 64, "subset": 0.5},
-    {"points": 512, "cells": 3, "k": 12, "lr": 1e-2, "weight_decay": 0.05, "votes": 3},
-)
-_STAGED_NORMALS = _STAGED_POINTS | _stages(
-    {}, {"subset": 0.2}, {"points": 1024, "batch": 8, "cells": 2, "embedding": 64, "epochs": 5}
-)
-TASK_PRESETS |= {
-    ("staged", "retrieval"): flatten({"retrain": {"epochs": 16, "votes": 3, "compactness": 1.0}}),
-    ("staged", "parts"): _STAGED_POINTS,
-    ("staged", "scenes"): _STAGED_POINTS
-    | {"balance": "weights"}
-    | _stages(
-        {"batch": 4},
-        {"points": 1024, "subset": 1.0},
-        {"points": 2048, "embedding": 64, "epochs": 100, "votes": 1},
-    ),
-    ("staged", "normals"): _STAGED_NORMALS,
-    ("staged", "oriented-normals"): _STAGED_NORMALS,
-}

@@ -9,9 +9,10 @@ from pointsea.spaces.network import TaskNetwork
 from pointsea.spaces.pointseanet.genotype import NAMED, NODES, parse_genotype
 from pointsea.spaces.pointseanet.halving import SuccessiveHalving, rung_sizes
 from pointsea.spaces.pointseanet.presenter import PointSeaNetPresenter
+from pointsea.spaces.pointseanet.presets import PRESETS, TASK_PRESETS
 from pointsea.spaces.pointseanet.sampling import draw_finalists, uniform
 from pointsea.spaces.pointseanet.search import BilevelSearch, final_weights
-from pointsea.spaces.pointseanet.settings import PRESETS, TASK_PRESETS, PointSeaNetSettings
+from pointsea.spaces.pointseanet.settings import PointSeaNetSettings
 from pointsea.spaces.pointseanet.skeletons import build_network
 from pointsea.spaces.space import Finished, GenotypeJson, RoundPlan, Space, Work
 from pointsea.tasks.task import Task
