@@ -105,6 +105,8 @@ class Recipe(Strict, use_attribute_docstrings=True):
     """The label smoothing of the cross-entropy loss."""
     compactness: float = Field(0.0, ge=0)
     """For retrieval, the weight of a loss that pulls each embedding towards the weights of its class."""
+    overlap: Annotated[float, Added] = Field(0.0, ge=0)
+    """For parts, the weight of a loss that is one minus a soft IoU of each shape's parts."""
     dropout: float = Field(0.5, ge=0, lt=1)
     """The dropout rate in the network's head."""
     subset: float = Field(1.0, gt=0, le=1)
@@ -193,6 +195,10 @@ class Settings(Strict, use_attribute_docstrings=True):
     """For scenes, the side of the cubes in each of which one point is kept, in the files' units."""
     augmentation: float = Field(1.0, ge=0, le=2)
     """For classification and retrieval, the strength of the random scaling and shifting. 0 turns both off."""
+    stretch: Annotated[float, Added] = Field(1.0, ge=0, le=2)
+    """For parts, the strength of the random scaling and shifting. 0 turns both off."""
+    shuffle: Annotated[bool, Added] = False
+    """For classification and retrieval, whether training and votes put each cloud's points in a random order."""
     rotation: Annotated[Rotation | None, Added] = None
     """How training turns clouds: `none`, `upright` (about the vertical) or `any`. By default, only scenes turn."""
     mirror: Annotated[bool | None, Added] = None
@@ -300,7 +306,9 @@ class Settings(Strict, use_attribute_docstrings=True):
         """
         if key == "voxel":
             return self.task == "scenes"
-        if key == "augmentation":
+        if (key == "stretch" or key.endswith(".overlap")) and self.task != "parts":
+            return False
+        if key in ("augmentation", "shuffle"):
             return self.task in ("classification", "retrieval")
         if key == "balance":
             return self.task not in ("retrieval", "normals", "oriented-normals")

@@ -78,6 +78,8 @@ class Task(ABC):
     counts_confusion: ClassVar[bool] = False
     turns_votes: ClassVar[bool] = False
     variation: Variation = Variation()
+    stretch: float = 1.0
+    shuffles: bool = False
     metric: str | None = None
     balance: Balance = "none"
 
@@ -92,6 +94,7 @@ class Task(ABC):
             InputError: The task has no such metric, the data has no such class, or there are no classes to balance.
         """
         task = cls(about, settings.augmentation)
+        task.stretch, task.shuffles = settings.stretch, settings.shuffle
         task.variation = Variation(
             rotation=settings.rotation or cls.variation.rotation,
             mirror=cls.variation.mirror if settings.mirror is None else settings.mirror,

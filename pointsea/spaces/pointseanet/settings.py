@@ -15,7 +15,7 @@ from pointsea.spaces.pointseanet.genotype import EDGES, MAX_BLOCKS, Convolution,
 _MAX_WIDTH = 2048
 # The settings that only one skeleton has.
 _SKELETON_OF = dict.fromkeys(("graph", "relative"), "stacked")
-_SKELETON_OF |= dict.fromkeys(("depth", "bottleneck", "blocks"), "staged")
+_SKELETON_OF |= dict.fromkeys(("depth", "bottleneck", "blocks", "align", "positions", "head"), "staged")
 
 
 class Shape(base.Recipe):
@@ -27,6 +27,12 @@ class Shape(base.Recipe):
     """In the staged skeleton, how many times each stage repeats the genotype's blocks."""
     bottleneck: Annotated[int, Added] = Field(1, ge=1, le=16)
     """In the staged skeleton, the factor by which a searched convolution is narrower than its stage."""
+    align: Annotated[bool, Added] = False
+    """In the staged skeleton, whether each cloud is first turned onto its principal axes."""
+    positions: Annotated[Literal["max", "moments", "first", "edges"], Added] = "max"
+    """In the staged skeleton, how a stage encodes its neighbours' positions."""
+    head: Annotated[int | None, Added] = Field(None, ge=1, le=_MAX_WIDTH)
+    """In the staged skeleton, the width of a head with an output for each point. By default it follows the labels."""
     cells: int = Field(ge=1, le=64)
     """The number of cells in the network or, in the staged skeleton, of stages."""
     width: int = Field(ge=1, le=_MAX_WIDTH)
