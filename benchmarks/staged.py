@@ -1,4 +1,4 @@
-"""Times the steps of the preset `staged` on one thread, with each kind of block and with each optimiser.
+"""Times the steps of the preset `fast` on one thread, with each kind of block and with each optimiser.
 
 python -m benchmarks.staged [--quick]
 """
@@ -29,7 +29,7 @@ def main():
     quick = parser.parse_args().quick
     prepare_process(1)
     for task in ("classification", "parts"):
-        preset = POINTSEANET.presets["staged"] | POINTSEANET.task_presets.get(("staged", task), {}) | {"task": task}
+        preset = POINTSEANET.presets["fast"] | POINTSEANET.task_presets.get(("fast", task), {}) | {"task": task}
         preset |= {"search.batch": 2, "retrain.batch": 2} if quick else {}
         for name, (job, genotype, changes) in CASES.items():
             settings = POINTSEANET.settings.from_flat(preset | changes)

@@ -26,7 +26,7 @@ def search(
     out: Location,
     *,
     data: DataPaths = None,
-    preset: str = "cpu",
+    preset: str | None = None,
     overrides: Overrides = None,
     seed: int = 0,
     device: str = "auto",
@@ -39,7 +39,8 @@ def search(
         dataset: The name of a built-in dataset, or any name for your own folder of files.
         out: The folder for the search's records and checkpoints, and for `genotype.json`.
         data: The dataset's folder, or `Clouds`. A generated dataset, such as `shapes`, needs none.
-        preset: The named settings to start from, such as `tiny`, `cpu`, `fast`, `staged` or `paper`.
+        preset: The named settings to start from: `tiny`, `cpu`, `fast` or `paper`. By default it is `fast` for your
+            own data, and `cpu` for a built-in dataset.
         overrides: Settings that replace the preset's, such as `{"search.epochs": 5}`.
         seed: The seed of every random draw.
         device: `cpu`, `cuda`, `cuda:N`, or `auto` for a GPU if there is one.
@@ -67,7 +68,7 @@ def train(
     genotype: Location | Mapping[str, Any] | TrainedModel | None = None,
     minutes: float | None = None,
     data: DataPaths = None,
-    preset: str = "cpu",
+    preset: str | None = None,
     overrides: Overrides = None,
     seed: int = 0,
     device: str = "auto",
@@ -86,7 +87,8 @@ def train(
         minutes: The time to fit the whole run to, by choosing `retrain.epochs` and shortening any search. The choice
             is made from a few timed steps, and is recorded, so that the same call repeats it after an interruption.
         data: The dataset's folder, or `Clouds`. A generated dataset, such as `shapes`, needs none.
-        preset: The named settings to start from, such as `tiny`, `cpu`, `fast`, `staged` or `paper`.
+        preset: The named settings to start from: `tiny`, `cpu`, `fast` or `paper`. By default it is `fast` for your
+            own data, and `cpu` for a built-in dataset.
         overrides: Settings that replace the preset's, such as `{"retrain.epochs": 5}`.
         seed: The seed of every random draw.
         device: `cpu`, `cuda`, `cuda:N`, or `auto` for a GPU if there is one.

@@ -119,8 +119,8 @@ PRESETS: dict[str, Flat] = {
         }
     ),
 }
-PRESETS["staged"] = PRESETS["cpu"] | {"search.tilted_grids": True, "retrain.tilted_grids": True}
-PRESETS["staged"] |= {"search.keep_finalist": True}
+PRESETS["fast"] = PRESETS["cpu"] | {"search.tilted_grids": True, "retrain.tilted_grids": True}
+PRESETS["fast"] |= {"search.keep_finalist": True}
 
 _PAPER_SCENES = {"points": 8192, "stem": 16, "norm_epsilon": 1e-3}
 _CPU_PER_POINT = {"points": 1024, "batch": 8, "embedding": 64, "dropout": 0.0, "label_smoothing": 0.1}
@@ -128,7 +128,7 @@ _CPU_PER_POINT = {"points": 1024, "batch": 8, "embedding": 64, "dropout": 0.0, "
 TASK_PRESETS: dict[tuple[str, str], Flat] = {}
 for _task in ("parts", "scenes", "normals", "oriented-normals"):
     TASK_PRESETS["cpu", _task] = flatten({"search": _CPU_PER_POINT, "retrain": _CPU_PER_POINT | {"votes": 1}})
-    TASK_PRESETS["staged", _task] = TASK_PRESETS["cpu", _task]
+    TASK_PRESETS["fast", _task] = TASK_PRESETS["cpu", _task]
     TASK_PRESETS["paper", _task] = {"search.points": 2048, "retrain.points": 2048}
 TASK_PRESETS["paper", "scenes"] = flatten(
     {

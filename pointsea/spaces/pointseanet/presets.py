@@ -10,10 +10,10 @@ _CPU |= {"weight_decay": 0.05, "label_smoothing": 0.2}
 _SHORT_SEARCH: Flat = {"cells": 1, "width": 16, "k": 9, "embedding": 128, "epochs": 6}
 _SHORT_SEARCH |= {"lr": 1e-2, "arch_lr": 1e-2, "arch_warmup": 0.5, "min_convs": 4, "finalists": 16}
 
-_STAGED = _CPU | {"skeleton": "staged", "cells": 2, "stride": 4, "growth": 2, "k": 8, "bottleneck": 4}
-_STAGED |= {"optimizer": "muon", "lr": 1e-2, "warmup": 0.1, "decay_biases": False}
-_STAGED_SEARCH: Flat = {"width": 32, "embedding": 64, "epochs": 2, "dropout": 0.0, "arch_lr": 1e-2, "arch_warmup": 0.5}
-_STAGED_SEARCH |= {"first_pair": "e3", "min_convs": 2, "finalists": 8, "heat_steps": 48}
+_FAST = _CPU | {"skeleton": "staged", "cells": 2, "stride": 4, "growth": 2, "k": 8, "bottleneck": 4}
+_FAST |= {"optimizer": "muon", "lr": 1e-2, "warmup": 0.1, "decay_biases": False}
+_FAST_SEARCH: Flat = {"width": 32, "embedding": 64, "epochs": 2, "dropout": 0.0, "arch_lr": 1e-2, "arch_warmup": 0.5}
+_FAST_SEARCH |= {"first_pair": "e3", "min_convs": 2, "finalists": 8, "heat_steps": 48}
 
 
 def _stages(both: Flat, search: Flat, retrain: Flat) -> Flat:
@@ -32,17 +32,8 @@ PRESETS: dict[str, Flat] = {
     "cpu": _stages(_CPU, _SHORT_SEARCH, {"cells": 2, "width": 32, "k": 10, "embedding": 256, "epochs": 16}),
     "fast": {"augmentation": 0.5}
     | _stages(
-        _CPU | {"stem_stride": 8, "k": 8, "relative": True},
-        _SHORT_SEARCH
-        | {"points": 512, "k": 8, "epochs": 2, "dropout": 0.1, "heat_steps": 96}
-        | {"first_pair": "e3", "min_convs": 2, "max_cost": 26},  # the cost of two full convolutions
-        {"points": 1024, "patch": 24, "cells": 2, "stride": 4, "width": 32, "growth": 2, "embedding": 256}
-        | {"epochs": 60, "lr": 5e-3, "warmup": 0.1, "weight_decay": 0.1, "dropout": 0.3, "weight_average": 0.998},
-    ),
-    "staged": {"augmentation": 0.5}
-    | _stages(
-        _STAGED,
-        _STAGED_SEARCH | {"points": 256, "stem_stride": 4, "batch": 16, "subset": 0.25},
+        _FAST,
+        _FAST_SEARCH | {"points": 256, "stem_stride": 4, "batch": 16, "subset": 0.25},
         {"points": 1024, "stem_stride": 8, "patch": 24, "width": 48, "embedding": 256, "epochs": 26}
         | {"lr": 5e-3, "weight_decay": 0.1, "dropout": 0.2},
     ),
@@ -85,24 +76,24 @@ TASK_PRESETS: dict[tuple[str, str], Flat] = {
 }
 
 # An output for each point needs a first stage that keeps every point.
-_STAGED_POINTS = _stages(
+_FAST_POINTS = _stages(
     _PER_POINT | {"stem_stride": 1, "width": 32},
     {"points": 256, "batch": 8, "embedding": 64, "subset": 0.5},
     {"points": 512, "cells": 3, "k": 12, "lr": 1e-2, "weight_decay": 0.05, "votes": 3},
 )
-_STAGED_NORMALS = _STAGED_POINTS | _stages(
+_FAST_NORMALS = _FAST_POINTS | _stages(
     {}, {"subset": 0.2}, {"points": 1024, "batch": 8, "cells": 2, "embedding": 64, "epochs": 5}
 )
 TASK_PRESETS |= {
-    ("staged", "retrieval"): flatten({"retrain": {"epochs": 16, "votes": 3, "compactness": 1.0}}),
-    ("staged", "parts"): _STAGED_POINTS,
-    ("staged", "scenes"): _STAGED_POINTS
+    ("fast", "retrieval"): flatten({"retrain": {"epochs": 16, "votes": 3, "compactness": 1.0}}),
+    ("fast", "parts"): _FAST_POINTS,
+    ("fast", "scenes"): _FAST_POINTS
     | {"balance": "weights"}
     | _stages(
         {"batch": 4},
         {"points": 1024, "subset": 1.0},
         {"points": 2048, "embedding": 64, "epochs": 100, "votes": 1},
     ),
-    ("staged", "normals"): _STAGED_NORMALS,
-    ("staged", "oriented-normals"): _STAGED_NORMALS,
+    ("fast", "normals"): _FAST_NORMALS,
+    ("fast", "oriented-normals"): _FAST_NORMALS,
 }
