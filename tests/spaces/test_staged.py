@@ -34,7 +34,7 @@ ABOUT = About(classes=["a", "b", "c"], point_classes=["a", "b"], point_ids=[0, 1
 
 
 def staged(changes=None):
-    return settings(SMALL | (changes or {}), "staged")
+    return settings(SMALL | (changes or {}), "fast")
 
 
 def awaken(network):
@@ -118,7 +118,7 @@ def test_a_cell_runs_as_the_chain_of_its_operations():
 
 
 def test_what_does_not_fit_a_skeleton_is_refused():
-    with pytest.raises(InputError, match="needs the preset `staged`"):
+    with pytest.raises(InputError, match="needs retrain.skeleton=staged"):
         POINTSEANET.network(EVERY_BLOCK, settings(), build("normals").task)
     with pytest.raises(InputError, match=r"search.skeleton \(stacked\) and retrain.skeleton \(staged\)"):
         settings({"retrain.skeleton": "staged"})
@@ -145,7 +145,7 @@ def test_a_step_in_bfloat16_learns_in_float32(job):
 def test_a_search_finds_a_chain_that_learns_parts(tmp_path):
     brief = {"search.finalists": 2, "search.heat_steps": 2, "search.subset": 0.2, "search.levels": 1}
     brief |= {"retrain.points": 128, "retrain.epochs": 6, "retrain.batch": 16, "retrain.votes": 1}
-    done = pointsea.train("furniture", tmp_path, preset="staged", overrides=SMALL | brief, quiet=True)
+    done = pointsea.train("furniture", tmp_path, preset="fast", overrides=SMALL | brief, quiet=True)
     assert done.trials["val_score"].item() > 0.7
     assert len(json.loads(next(tmp_path.glob("trials/*/*/genotype.json")).read_text())["blocks"]) == 3
 

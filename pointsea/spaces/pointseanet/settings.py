@@ -17,6 +17,8 @@ _MAX_WIDTH = 2048
 _SKELETON_OF = dict.fromkeys(("graph", "relative"), "stacked")
 _SKELETON_OF |= dict.fromkeys(("depth", "bottleneck", "blocks", "align", "positions", "head"), "staged")
 
+_OF_SUPERNET = [f"search.{name}" for name in "epsilon epsilon_greedy arch_lr arch_warmup arch_weight_decay".split()]
+
 
 class Shape(base.Recipe):
     """The sizes of one stage's network that its genotype does not give."""
@@ -79,6 +81,8 @@ class Shape(base.Recipe):
 class SearchSettings(base.SearchRecipe, Shape):
     """The settings of the search. Its recipe trains the supernet, which holds every candidate operation at once."""
 
+    supernet: Annotated[bool, Added] = True
+    """Whether a supernet is trained to draw the finalists from. If not, they are drawn uniformly."""
     epsilon: Fraction = 0.5
     """The chance that a pair takes a random association, not its strongest, when the weights are trained."""
     epsilon_greedy: bool = True
@@ -138,6 +142,8 @@ class SearchSettings(base.SearchRecipe, Shape):
     def _convs_fit(self) -> Self:
         if self.skeleton == "staged" and self.min_convs > self.blocks:
             raise ValueError(f"min_convs ({self.min_convs}) is above the number of blocks ({self.blocks})")
+        if not self.supernet and self.finalists == 1:
+            raise ValueError("without a supernet, finalists must be above 1. For a single draw, set genotype=random")
         return self
 
 
@@ -162,6 +168,8 @@ class PointSeaNetSettings(base.Settings):
         if self.genotype == "random" and key in ("search.k", "search.bottleneck"):
             return self.search.max_cost is not None  # a genotype's cost depends on both
         if name == "patch" and getattr(self, stage).stem_stride == 1:
+            return False
+        if key in _OF_SUPERNET and not self.search.supernet:
             return False
         conditions = {"search.epsilon": self.search.epsilon_greedy, "search.heat_steps": self.search.finalists > 1}
         return super().applies(key) and conditions.get(key, True)

@@ -15,7 +15,7 @@ def build_network(genotype: Genotype | Chain, shape: Shape, task: Task) -> TaskN
         chain = genotype.as_chain()
         return StagedNetwork(chain.blocks, chain.convs, shape, task)
     if isinstance(genotype, Chain):
-        raise InputError("a genotype with `blocks` needs the preset `staged`, or retrain.skeleton=staged")
+        raise InputError("a genotype with `blocks` needs retrain.skeleton=staged")
     return Network.of(genotype, shape, task)
 
 
