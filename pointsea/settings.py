@@ -106,7 +106,7 @@ class Recipe(Strict, use_attribute_docstrings=True):
     compactness: float = Field(0.0, ge=0)
     """For retrieval, the weight of a loss that pulls each embedding towards the weights of its class."""
     overlap: Annotated[float, Added] = Field(0.0, ge=0)
-    """For parts, the weight of a loss that is one minus a soft IoU of each shape's parts."""
+    """For parts and scenes, the weight of a loss that is one minus a soft IoU of each shape's parts."""
     dropout: float = Field(0.5, ge=0, lt=1)
     """The dropout rate in the network's head."""
     subset: float = Field(1.0, gt=0, le=1)
@@ -306,7 +306,9 @@ class Settings(Strict, use_attribute_docstrings=True):
         """
         if key == "voxel":
             return self.task == "scenes"
-        if (key == "stretch" or key.endswith(".overlap")) and self.task != "parts":
+        if key == "stretch":
+            return self.task == "parts"
+        if key.endswith(".overlap") and self.task not in ("parts", "scenes"):
             return False
         if key in ("augmentation", "shuffle"):
             return self.task in ("classification", "retrieval")

@@ -14,11 +14,10 @@ from pointsea.data.about import About
 from pointsea.data.batch import Batch
 from pointsea.data.dataset import Dataset
 from pointsea.data.framing import Subsets
-from pointsea.ops.graph import cloud_numbers, for_each_point
+from pointsea.ops.graph import for_each_point
 from pointsea.ops.knn import knn
 from pointsea.records.counts import part_scores
 from pointsea.records.schema import Direction
-from pointsea.settings import Recipe
 from pointsea.tasks.segmentation import IMPOSSIBLE, Segmentation
 from pointsea.tasks.task import Counts, Metrics, Output
 
@@ -38,21 +37,10 @@ class _PartsOfClass(Output):
         self.register_buffer("penalties", penalties, persistent=False)
 
     def forward(self, hidden: Tensor, batch: Batch) -> Tensor:  # type: ignore[override]
-        return super().forward(hidden, batch) + for_each_point(self.penalties[batch.labels], batch.offsets)
-
-
-def _soft_iou(outputs: Tensor, batch: Batch) -> Tensor:
-    """Return the mean over the shapes of the mean IoU of their parts, with probabilities in place of predictions."""
-    assert batch.targets is not None
-    shapes, parts = len(batch), outputs.shape[1]
-    labelled, targets = (batch.targets >= 0).to(outputs.dtype), batch.targets.clamp(min=0)
-    numbers, chances = cloud_numbers(batch.offsets, outputs.device), outputs.softmax(-1)
-    membership = (numbers == torch.arange(shapes, device=outputs.device)[:, None]) * labelled
-    cells, zeros = numbers * parts + targets, outputs.new_zeros(shapes * parts)
-    right = zeros.index_add(0, cells, chances.gather(1, targets[:, None])[:, 0] * labelled).view(shapes, parts)
-    true = zeros.index_add(0, cells, labelled).view(shapes, parts)
-    ious, present = right / (membership @ chances + true - right).clamp(min=1), true > 0
-    return (ious.sum(1) / present.sum(1).clamp(min=1)).mean()
+        logits = super().forward(hidden, batch)
+        if len(self.penalties) == 1:  # the one row is broadcast, which saves a copy of it for each point
+            return logits + self.penalties
+        return logits + for_each_point(self.penalties[batch.labels], batch.offsets)
 
 
 class Parts(Segmentation):
@@ -87,10 +75,6 @@ class Parts(Segmentation):
             return batch.transformed(random.uniform(0.87**self.stretch, 1.15**self.stretch, shape))
         scales = random.uniform(0.8**self.stretch, 1.25**self.stretch, shape)
         return batch.transformed(scales, self.stretch * random.uniform(-0.1, 0.1, shape))
-
-    def loss(self, outputs: Tensor, batch: Batch, recipe: Recipe) -> Tensor:
-        loss = super().loss(outputs, batch, recipe)
-        return loss + recipe.overlap * (1 - _soft_iou(outputs, batch)) if recipe.overlap else loss
 
     def refine(self, predictions: Tensor, whole: Batch, points: int) -> Tensor:
         """Average each point with its nearest neighbours. They were mostly in other subsets, so they are free votes."""

@@ -9,10 +9,25 @@ from torch import Tensor
 
 from pointsea.data.batch import Batch, Ids
 from pointsea.data.dataset import Dataset
+from pointsea.ops.graph import cloud_numbers
 from pointsea.settings import Recipe
 from pointsea.tasks.task import Task
 
 IMPOSSIBLE = -1e4  # the logit of a label that a point cannot have
+
+
+def _soft_iou(chances: Tensor, batch: Batch) -> Tensor:
+    """Return the mean over the shapes of the mean IoU of their parts, with probabilities in place of predictions."""
+    assert batch.targets is not None
+    shapes, parts = len(batch), chances.shape[1]
+    labelled, targets = (batch.targets >= 0).to(chances.dtype), batch.targets.clamp(min=0)
+    numbers = cloud_numbers(batch.offsets, chances.device)
+    membership = (numbers == torch.arange(shapes, device=chances.device)[:, None]) * labelled
+    cells, zeros = numbers * parts + targets, chances.new_zeros(shapes * parts)
+    right = zeros.index_add(0, cells, chances.gather(1, targets[:, None])[:, 0] * labelled).view(shapes, parts)
+    true = zeros.index_add(0, cells, labelled).view(shapes, parts)
+    ious, present = right / (membership @ chances + true - right).clamp(min=1), true > 0
+    return (ious.sum(1) / present.sum(1).clamp(min=1)).mean()
 
 
 class Segmentation(Task):
@@ -37,15 +52,15 @@ class Segmentation(Task):
     def loss(self, outputs: Tensor, batch: Batch, recipe: Recipe) -> Tensor:
         """Return the cross-entropy of the labelled points. Label smoothing covers only the labels a point can have."""
         assert batch.targets is not None
-        logs, labelled = outputs.log_softmax(-1), batch.targets >= 0
-        losses = -logs.gather(1, batch.targets.clamp(min=0)[:, None])[:, 0]
-        if recipe.label_smoothing:
-            possible = outputs.detach() > IMPOSSIBLE / 2
-            uniform_losses = -(logs * possible).sum(-1) / possible.sum(-1).clamp(min=1)
-            losses = torch.lerp(losses, uniform_losses, recipe.label_smoothing)
-        if batch.weights is not None:
-            losses = losses * batch.weights
-        return (losses * labelled).sum() / labelled.sum().clamp(min=1)
+        logs, labelled, smoothing = outputs.log_softmax(-1), batch.targets >= 0, recipe.label_smoothing
+        shares = labelled.to(logs.dtype) / labelled.sum().clamp(min=1)
+        shares = (shares if batch.weights is None else shares * batch.weights)[:, None]
+        # One product with all the weighted targets has a much cheaper gradient than a term for each kind of target.
+        wanted = torch.gt(outputs.detach(), IMPOSSIBLE / 2, out=torch.empty_like(logs))
+        wanted *= -smoothing * shares / wanted.sum(-1, keepdim=True).clamp(min=1)
+        wanted.scatter_add_(1, batch.targets.clamp(min=0)[:, None], (smoothing - 1) * shares)
+        loss = logs.flatten() @ wanted.flatten()
+        return loss + recipe.overlap * (1 - _soft_iou(outputs.softmax(-1), batch)) if recipe.overlap else loss
 
     def results(self, predictions: Tensor) -> dict[str, NDArray[Any]]:
         confidence, best = predictions.max(-1)
