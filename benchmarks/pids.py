@@ -58,7 +58,7 @@ def one(folder, case, form):
     with plain_pids() if form == "plain" else nullcontext():
         make_step("retrain", small, genotype, problem)()  # loads the kernels
         learner = Retraining(settings, genotype, problem, "")
-        network, clouds = learner.model.network, next(learner.batches.micro_batches(0, 0))[0]
+        network, clouds = learner.model.network, learner.batches.micro_batches(0, 0)[0]
         around = Pyramid(clouds, network.cell.item(), network.caps.tolist()).around(0, 0)
         float(np.sum(problem.dataset.points))  # so that the mapped data is resident before, not during
         before, steps = memory("VmRSS"), cycle(range(learner.steps_per_epoch))

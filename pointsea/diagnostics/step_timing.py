@@ -21,6 +21,7 @@ from pointsea.settings import Settings
 from pointsea.training.learner import Learner
 from pointsea.training.machine import pick_precision
 from pointsea.training.problem import Problem
+from pointsea.training.replay import STEPS_BEFORE_RECORDING
 from pointsea.training.retrain import Retraining
 
 BenchJob = Literal["search", "retrain", "infer"]
@@ -98,7 +99,10 @@ def _peak_bytes(device: torch.device) -> int:
 def time_step(
     job: BenchJob, settings: Settings, genotype: dict[str, Any] | None, problem: Problem, steps: int
 ) -> Timing:
-    """Time `steps` steps of a job, after one that warms up."""
-    seconds = median_seconds(make_step(job, settings, genotype, problem), steps, problem.device)
+    """Time `steps` steps of a job, after those that warm up: one on a CPU, and on a GPU enough to record a graph."""
+    step = make_step(job, settings, genotype, problem)
+    for _ in range(STEPS_BEFORE_RECORDING if is_gpu(problem.device) else 0):
+        step()
+    seconds = median_seconds(step, steps, problem.device)
     recipe = settings.search if job == "search" else settings.retrain
     return Timing(job=job, batch=recipe.batch, seconds=seconds, peak_bytes=_peak_bytes(problem.device))

@@ -160,17 +160,18 @@ def _pick(matrices: Tensor, rows: list[int]) -> Tensor:
 def _coefficients(choice: dag.Choice | Tensor, like: Tensor) -> tuple[Structure, Tensor]:
     """Return which operands each term can use, and their coefficients [..., terms, 4]."""
     if not isinstance(choice, Tensor):
-        return _discrete(choice, like.device, like.dtype)
-    of_associations = _discrete((dag.ASSOCIATIONS,), like.device, like.dtype)[1]
+        structure, rows = _discrete(choice)
+        return structure, constant(rows, like.device, like.dtype)
+    of_associations = _coefficients((dag.ASSOCIATIONS,), like)[1]
     with full_precision(like):  # autocast may also have narrowed the choice
         return (((True,) * 4,),) * choice.shape[-2], choice.to(like.dtype) @ of_associations
 
 
 @lru_cache(maxsize=1024)
-def _discrete(choice: dag.Choice, device: torch.device, dtype: torch.dtype) -> tuple[Structure, Tensor]:
+def _discrete(choice: dag.Choice) -> tuple[Structure, tuple[Any, ...]]:
     rows = [[dag.COEFFICIENTS[name] for name in pair] for pair in choice]
     structure = tuple(tuple(tuple(value != 0 for value in term) for term in pair) for pair in rows)
-    return structure, constant(tuple(term for pair in rows for term in pair), device, dtype)
+    return structure, tuple(term for pair in rows for term in pair)
 
 
 def _race(
@@ -239,7 +240,7 @@ def _conv_among_others(
 
 def count_macs(choice: dag.Choice, k: int, width: int) -> int:
     """Count the multiply-accumulates for one point: matrix products, distances and rank-one terms."""
-    program = lower(_discrete(choice, torch.device("cpu"), torch.float32)[0])
+    program = lower(_discrete(choice)[0])
     macs = sum(len(table.terms) for table in program.tables) * width**2
     for step in program.instructions:
         rows = k if program.slots[step.out].per_edge else 1

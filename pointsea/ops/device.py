@@ -1,6 +1,7 @@
 """What operators need to know of devices: which kind is a GPU, how to copy to one, and how to keep float32."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -10,6 +11,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 GPU = "cuda"  # the device type that Triton's kernels run on
+
+Scalar = float | Tensor  # a number that changes from step to step. A CUDA graph reads it from a tensor on the device
+
+_keepers: list[list[Tensor]] = []
 
 
 def is_gpu(device: torch.device) -> bool:
@@ -40,8 +45,25 @@ def full_precision(x: Tensor) -> AbstractContextManager[object]:
     return torch.autocast(x.device.type, enabled=False) if autocast_dtype(x) else nullcontext()
 
 
-@lru_cache(maxsize=4096)
 def constant(values: tuple[Any, ...], device: torch.device, dtype: torch.dtype = torch.int64) -> Tensor:
     """Return the numbers as a tensor that is copied to `device` only once. Callers share it, and must not change it."""
+    tensor = _cached_constant(values, device, dtype)
+    for kept in _keepers:
+        kept.append(tensor)
+    return tensor
+
+
+@contextmanager
+def keeping_constants() -> Iterator[list[Tensor]]:
+    """Yield a list that collects each tensor which `constant` returns within the block."""
+    _keepers.append(kept := [])
+    try:
+        yield kept
+    finally:
+        _keepers.pop()
+
+
+@lru_cache(maxsize=4096)
+def _cached_constant(values: tuple[Any, ...], device: torch.device, dtype: torch.dtype) -> Tensor:
     with torch.inference_mode(False):  # the cached tensor outlives the caller's mode
         return to_device(torch.tensor(values, dtype=dtype, device="cpu"), device)

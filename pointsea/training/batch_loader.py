@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -69,21 +69,24 @@ class BatchLoader:
             epoch: The epoch, from 0.
             step: The batch within the epoch, from 0.
         """
+        return self.backward_on(forward, self.micro_batches(epoch, step))
+
+    def backward_on(self, forward: Forward, micro_batches: Iterable[Batch]) -> Tensor:
+        """Do what `backward` does, on the `micro_batches` of a step."""
         problem, losses = self._learner.problem, []
-        for batch, share in self.micro_batches(epoch, step):
+        for batch in micro_batches:
             loss = problem.task.loss(problem.outputs(forward, batch), batch, self._learner.recipe)
-            loss = loss if share == 1 else loss * share
+            loss = loss if len(batch) == self._batch_size else loss * (len(batch) / self._batch_size)
             loss.backward()
             losses.append(loss.detach())
         return losses[0] if len(losses) == 1 else torch.stack(losses).sum()
 
-    def micro_batches(self, epoch: int, step: int) -> Iterator[tuple[Batch, float]]:
-        """Seed torch for a step, and yield its micro-batches on the device, each with its share of the batch."""
+    def micro_batches(self, epoch: int, step: int) -> list[Batch]:
+        """Seed torch for a step, and return the parts of its batch, on the device."""
         device, random = self._learner.problem.device, self._learner.random(self._purpose, epoch, step)
         seed_torch(random, device)
         micro_batches = self._built_ahead(self._builder, epoch, step) if self._builder else self._build(epoch, step)
-        for batch in micro_batches:
-            yield batch.to(device), len(batch) / self._batch_size
+        return [batch.to(device) for batch in micro_batches]
 
     def _built_ahead(self, builder: ThreadPoolExecutor, epoch: int, step: int) -> list[Batch]:
         """Return this step's micro-batches, and start on the next steps'. One step may be asked for many times."""

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from pointsea.ops.device import Scalar
 from pointsea.tasks.task import Output
 
 MOMENTUM = 0.95
@@ -60,15 +61,16 @@ class Muon(nn.Module):
             self._by_shape[weight.shape[-2:]].append((weight, mean))
 
     @torch.no_grad()
-    def step(self, lr: float) -> None:
+    def step(self, lr: Scalar) -> None:
         """Update the parameters that have a gradient."""
+        remaining = 1 - lr * self.weight_decay
         for shape, members in self._by_shape.items():
             if not (active := [(weight, weight.grad, mean) for weight, mean in members if weight.grad is not None]):
                 continue
             weights, gradients, means = map(list, zip(*active, strict=True))
             torch._foreach_lerp_(means, gradients, 1 - MOMENTUM)
             ahead = [each.reshape(-1, *shape) for each in torch._foreach_lerp(gradients, means, MOMENTUM)]  # Nesterov's
-            updates = orthogonalised(torch.cat(ahead)).contiguous().split([len(each) for each in ahead])
-            torch._foreach_mul_(weights, 1 - lr * self.weight_decay)
-            rate = lr * _ADAMW_RMS * max(shape) ** 0.5  # an orthogonal matrix has an RMS of 1 / sqrt(max(shape))
-            torch._foreach_add_(weights, list(map(Tensor.view_as, updates, weights)), alpha=-rate)
+            rate = lr * (_ADAMW_RMS * max(shape) ** 0.5)  # an orthogonal matrix has an RMS of 1 / sqrt(max(shape))
+            updates = orthogonalised(torch.cat(ahead)).mul_(rate).contiguous().split([len(each) for each in ahead])
+            torch._foreach_mul_(weights, remaining)
+            torch._foreach_sub_(weights, list(map(Tensor.view_as, updates, weights)))

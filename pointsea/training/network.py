@@ -22,9 +22,12 @@ class TaskNetwork(nn.Module):
     Attributes:
         progress: The share of the training's steps that are done, from 0 to 1. It is set before each step, for
             networks that change as they train.
+        is_replayable: Whether a GPU may record a training step as a CUDA graph. Set it only if `forward` launches the
+            same kernels for all batches with the same `offsets`, and reads no changing value on the host.
     """
 
     progress = 0.0
+    is_replayable = False
 
     def calibrate(self, clouds: Batch) -> None:
         """Measure whatever the network must know about the data, such as the points' spacing. By default, do nothing.

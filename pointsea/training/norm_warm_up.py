@@ -16,9 +16,10 @@ class NormWarmUp:
         norms = (module for module in network.modules() if isinstance(module, nn.BatchNorm1d))
         self._final = [(norm, norm.momentum) for norm in norms if norm.momentum is not None]
 
-    def set_step(self, step: int) -> None:
-        """Set the momentum for this step of the training, which counts from 0."""
+    def set_step(self, step: int) -> float | None:
+        """Set the momentum for this step of the training, which counts from 0. Return it, or None once it is final."""
         early = 1 / (1 + step / _WINDOW_RATIO)
         for norm, final in self._final:
             if norm.momentum != (momentum := max(early, final)):  # setting a module's attribute is slow
                 norm.momentum = momentum
+        return early if any(early > final for _, final in self._final) else None

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pointsea.ops.device import Scalar
 from pointsea.settings import Recipe
 from pointsea.training.muon import Muon, hidden_matrices
 
@@ -80,10 +81,10 @@ class Optimiser(nn.Module):
                 self.register_buffer(f"{stored_name}_{number}", zeros)
 
     @torch.no_grad()
-    def step(self, lr: float) -> None:
+    def step(self, lr: Scalar) -> None:
         """Update the parameters that have a gradient, and clear the gradients."""
         for group in self._optimiser.param_groups:
-            group["lr"] = lr
+            group["lr"], group["capturable"] = lr, isinstance(lr, Tensor)
         self._optimiser.step()
         if self.muon:
             self.muon.step(lr)
@@ -100,9 +101,17 @@ class WeightOptimiser(Optimiser):
 
     def scheduled_step(self, step: int) -> None:
         """Clip the gradients, and update the weights at the learning rate of `step`, which counts from 0."""
+        self.clipped_step(self.rate(step))
+
+    def rate(self, step: int) -> float:
+        """Return the learning rate of `step`, which counts from 0."""
+        return learning_rate(self.recipe, step, self.total_steps)
+
+    def clipped_step(self, lr: Scalar) -> None:
+        """Clip the gradients, and update the weights at this learning rate."""
         if self.recipe.clip is not None:
             nn.utils.clip_grad_norm_(self.optimised, self.recipe.clip, foreach=True)
-        self.step(learning_rate(self.recipe, step, self.total_steps))
+        self.step(lr)
 
 
 class WeightAverage(nn.Module):

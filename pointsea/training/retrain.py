@@ -1,11 +1,14 @@
 """Trains a genotype's network, from scratch or from a trained model's weights, and scores it once at the end."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 
+from pointsea.data.batch import Batch
 from pointsea.data.source import Split
+from pointsea.ops.device import Scalar
 from pointsea.records.details import Details
 from pointsea.records.schema import EpochResult, Result
 from pointsea.settings import Settings
@@ -17,6 +20,7 @@ from pointsea.training.model import Model
 from pointsea.training.norm_warm_up import NormWarmUp
 from pointsea.training.optimiser import WeightAverage, WeightOptimiser
 from pointsea.training.problem import Problem
+from pointsea.training.replay import Replay
 from pointsea.training.scoring import Scorer
 
 
@@ -55,7 +59,7 @@ class Retraining(Learner):
             fresh = copy_weights(init, self.model)
             self._frozen = freeze_body(self.model.network, fresh) if settings.retrain.freeze else []
         self._start_training()
-        self._norms = NormWarmUp(self.model)
+        self._norms, self._replay = NormWarmUp(self.model), Replay(self.model.network, problem)
         splits = problem.dataset.splits
         self.samples = np.concatenate([splits["train"], splits["val"]]) if self.refit else splits["train"]
         self.batches = BatchLoader(self, "weights", self.training_samples(self.samples))
@@ -77,11 +81,15 @@ class Retraining(Learner):
             self._start_training()
         done = epoch * self.steps_per_epoch + step
         self.model.network.progress = done / self.weights.total_steps
-        self._norms.set_step(done)
-        loss = self.batches.backward(self.model, epoch, step)
-        self.weights.scheduled_step(done)
+        momentum, batches = self._norms.set_step(done), self.batches.micro_batches(epoch, step)
+        loss = self._replay(self._learn, batches, self.weights.rate(done), mode=momentum)
         if self.average:
             self.average.update(done)
+        return loss
+
+    def _learn(self, batches: Sequence[Batch], lr: Scalar) -> Tensor:
+        loss = self.batches.backward_on(self.model, batches)
+        self.weights.clipped_step(lr)
         return loss
 
     def _swap_average(self) -> None:

@@ -16,10 +16,12 @@ from pointsea.ops.cuda import race
 from pointsea.records.sweep import Sweep
 from pointsea.spaces.pointseanet.halving import SuccessiveHalving
 from pointsea.spaces.pointseanet.search import BilevelSearch
+from pointsea.training.replay import Replay
 from pointsea.training.retrain import Retraining
 from pointsea.trial.runner import TrialRunner
 from tests.helpers import scheduled
 from tests.integration.test_simulated_gpu import METHODS, TASKS, small_spec
+from tests.integration.replay_check import CASES, assert_replays_equal_steps
 from tests.ops.test_mixed import assert_supernet_equals_reference
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -44,6 +46,7 @@ def with_waits(mode, function):
 def steps_that_may_not_wait():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(race, "_race", with_waits("default", race._race))
+        patch.setattr(Replay, "_record", with_waits("default", Replay._record))
         for learner in (BilevelSearch, SuccessiveHalving, Retraining):
             patch.setattr(learner, "step", with_waits("error", learner.step))
         yield
@@ -68,6 +71,11 @@ def test_a_whole_trial_runs_resumes_and_predicts_without_waiting_in_a_step(metho
     for name, values in expected.items():
         if values.dtype.kind == "f":
             np.testing.assert_allclose(found[name], values, atol=1e-3)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_steps_replayed_from_a_graph_equal_those_run_in_python(case):
+    assert_replays_equal_steps(case, DEVICE, tolerance=2e-2)  # atomic additions land in any order
 
 
 @pytest.mark.parametrize("changes", [{}, {"relative": True, "width": 5}, {"levels": 1, "aggregation": "sum"}], ids=str)

@@ -32,6 +32,7 @@ from pointsea.tune.memory import searched_retrainings
 from pointsea.tune.spec import Spec
 from tests import simulated_gpu
 from tests.helpers import TINY, findings, scheduled, tiny_spec, write_scenes
+from tests.integration.replay_check import CASES, assert_replays_equal_steps
 from tests.ops.test_mixed import assert_group_equals_reference, assert_supernet_equals_reference
 from tests.simulated_gpu import DEVICE, state
 from tests.spaces.test_pids_search import SMALL
@@ -191,6 +192,13 @@ def test_a_whole_trial_runs_resumes_and_predicts_without_waiting_in_a_step(metho
     for name, values in expected.items():
         if values.dtype.kind == "f":
             np.testing.assert_allclose(found[name], values, atol=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES)
+@on_the_device
+def test_steps_replayed_from_a_graph_equal_those_run_in_python(case):
+    assert_replays_equal_steps(case, torch.device(DEVICE), tolerance=0)
 
 
 @on_the_device

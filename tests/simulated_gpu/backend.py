@@ -4,6 +4,7 @@ import os
 from contextlib import nullcontext
 from functools import partial
 from itertools import cycle
+from types import SimpleNamespace
 
 import torch
 from torch.utils import _foreach_utils
@@ -52,7 +53,7 @@ def install():
     _register()
     from pointsea.ops import device
     from pointsea.ops.cuda import race
-    from tests.simulated_gpu import kernels
+    from tests.simulated_gpu import graphs, kernels
 
     device.GPU, torch.Tensor.pin_memory = NAME, _pin
     kernels.install()
@@ -64,6 +65,12 @@ def install():
         "set_per_process_memory_fraction": lambda share, _: setattr(state, "share", share),
         "max_memory_allocated": lambda *_: state.peak,
         "device_of": lambda _: nullcontext(),
+        "CUDAGraph": graphs.Graph,
+        "graph": graphs.capture,
+        "Stream": lambda _: None,
+        "get_device_properties": lambda _: SimpleNamespace(total_memory=state.memory),
+        "get_per_process_memory_fraction": lambda _: state.share,
+        "memory_reserved": lambda _: state.peak,
     }
     vars(torch.cuda).update(cuda)
 

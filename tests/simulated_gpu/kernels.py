@@ -4,6 +4,8 @@ The interpreter is far too slow for whole trials, so by default a few lines of P
 take the same pointers and flags, and each is raced and checked against the reference as the real one would be.
 """
 
+from functools import partial
+
 import torch
 
 from pointsea.ops import dag
@@ -108,7 +110,10 @@ class _Kernel:
             state.launch(f"triton{self.stand_in.__name__}", arguments)
             pointers = list(map(_pointer, arguments))
             if state.values_on != "meta":
-                (self.real[grid] if state.interpreted else self.stand_in)(*pointers, **options)
+                call = partial(self.real[grid] if state.interpreted else self.stand_in, *pointers, **options)
+                call()
+                if state.recorded is not None:
+                    state.recorded.append(call)
 
         return launch
 

@@ -4,6 +4,7 @@ import sys
 import weakref
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 
@@ -31,6 +32,7 @@ class State:
     values_on: str = "cpu"  # on "meta" nothing is computed, so that any size can be counted
     winner: str = "triton"  # of every race
     interpreted: bool = False  # whether Triton's interpreter runs the real kernels
+    recorded: list | None = None  # the calls of the graph that is being recorded
 
     def wait(self, cause):
         frame = sys._getframe()
@@ -132,6 +134,13 @@ def _compute(operator, args, kwargs):
     return result
 
 
+def _repeat(operator, args, kwargs, result):
+    """Run a recorded operator again, and write its results where they were."""
+    with torch.no_grad():
+        for old, new in zip(_tensors([result]), _tensors([_compute(operator, args, kwargs)]), strict=True):
+            old.copy_(new)
+
+
 def _wrap(value, changed):
     if isinstance(value, list | tuple):
         return type(value)(_wrap(inner, changed) for inner in value)
@@ -161,6 +170,9 @@ def dispatch(operator, *args, **kwargs):
     result = None if is_skipped else _compute(operator, args, kwargs)
     if not operator.is_view and name not in _FREE:
         state.launch(name, () if name in _FILLING else args, result)
+        if state.recorded is not None:
+            assert name != "copy_" or isinstance(args[1], DeviceTensor), "a graph would keep reading the host's memory"
+            state.recorded.append(partial(_repeat, operator, args, kwargs, result))
     if operator.is_view and args[0].is_inference() != torch.is_inference_mode_enabled():
         with torch.inference_mode(args[0].is_inference()):  # a view is an inference tensor exactly if its base is
             return _wrap(result, {})

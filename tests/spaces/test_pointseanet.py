@@ -17,7 +17,7 @@ from pointsea.diagnostics.step_timing import make_step, random_problem
 from pointsea.ops import dag
 from pointsea.spaces.pointseanet.genotype import NAMED, Genotype, derive
 from pointsea.spaces.pointseanet.network import Mixture, Network
-from pointsea.spaces.pointseanet.search import epsilon_greedy
+from pointsea.spaces.pointseanet.search import epsilon_greedy, explorations
 from pointsea.spaces.pointseanet.space import POINTSEANET
 from pointsea.tasks.classification import Classification
 from pointsea.training.model import Model
@@ -121,7 +121,7 @@ def test_a_step_off_the_cpu_never_reads_from_its_device(graph, job, monkeypatch)
 @pytest.mark.parametrize("candidates", [2, 5])
 def test_epsilon_greedy_frequencies(epsilon, candidates):
     beta = torch.eye(candidates)[1].expand(20_000, 2, -1)
-    drawn = epsilon_greedy(beta, epsilon, np.random.default_rng(0)).numpy()
+    drawn = epsilon_greedy(beta, torch.from_numpy(explorations(beta.shape, epsilon, np.random.default_rng(0)))).numpy()
     expected = epsilon / candidates + (1 - epsilon) * np.eye(candidates)[1]
     np.testing.assert_allclose(np.bincount(drawn.ravel(), minlength=candidates) / drawn.size, expected, atol=0.01)
     assert np.mean(drawn[:, 0] == drawn[:, 1]) == pytest.approx(np.sum(expected**2), abs=0.015)  # pairs draw alone

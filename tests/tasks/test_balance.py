@@ -35,7 +35,7 @@ def batches_of_an_epoch(folder, **changes):
     settings = read_spec({"settings": TINY}, changes, {"task": dataset.about.task}).spec.resolve({})
     problem = Problem.of(settings, "own", dataset, torch.device("cpu"))
     loader = Retraining(settings, POINTSEANET.named_genotypes["dgcnn"], problem, "own").batches
-    return [batch for step in range(loader.steps) for batch, _ in loader.micro_batches(0, step)]
+    return [batch for step in range(loader.steps) for batch in loader.micro_batches(0, step)]
 
 
 def test_classes_of_clouds_are_weighted_by_the_root_of_their_rarity(uneven):

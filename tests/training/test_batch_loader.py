@@ -35,9 +35,9 @@ def feed_on(folder, changes=None, **of_dataset):
 def batches(feed, positions):
     """With what torch would draw in each step."""
     return [
-        (batch.points.tolist(), batch.targets.tolist(), share, torch.rand(1).item())
+        (batch.points.tolist(), batch.targets.tolist(), len(batch), torch.rand(1).item())
         for position in positions
-        for batch, share in feed.micro_batches(*position)
+        for batch in feed.micro_batches(*position)
     ]
 
 

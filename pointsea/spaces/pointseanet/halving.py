@@ -5,11 +5,14 @@ much more, if all finalists get the same batches. Settings and tables call a run
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from pointsea.data.batch import Batch
+from pointsea.ops.device import Scalar
 from pointsea.records.schema import EpochResult
 from pointsea.spaces.pointseanet.genotype import Chain, Genotype
 from pointsea.spaces.pointseanet.settings import SearchSettings
@@ -20,6 +23,7 @@ from pointsea.training.learner import Learner
 from pointsea.training.norm_warm_up import NormWarmUp
 from pointsea.training.optimiser import WeightOptimiser
 from pointsea.training.problem import Problem
+from pointsea.training.replay import Replay
 
 _WARMUP_STEPS = 12
 
@@ -49,6 +53,7 @@ class SuccessiveHalving(Learner, Work):
             network.load_state_dict(common, strict=False)
         self.optimisers = [WeightOptimiser(network, recipe, steps) for network in self.networks]
         self._norms = [NormWarmUp(network) for network in self.networks]
+        self._replays = [Replay(network, problem) for network in self.networks]
         self.losses = torch.zeros(len(self.sizes), len(finalists), device=problem.device)
         self.state = {"networks": nn.ModuleList(self.networks), "weights": nn.ModuleList(self.optimisers)}
         self.state["losses"] = nn.Module()
@@ -78,13 +83,18 @@ class SuccessiveHalving(Learner, Work):
             self._rung, self._running = epoch, self._known_ranking(epoch)[: self.sizes[epoch]]
             self.state["networks"].train()
         done, losses = epoch * self.steps_per_epoch + step, []
+        batches, lr = self.batches.micro_batches(*divmod(done, self.batches.steps)), self.optimisers[0].rate(done)
         for number in self._running:
-            self._norms[number].set_step(done)
-            losses.append(self.batches.backward(self.networks[number], *divmod(done, self.batches.steps)))
-            self.optimisers[number].scheduled_step(done)
+            momentum = self._norms[number].set_step(done)
+            losses.append(self._replays[number](partial(self._learn, number), batches, lr, mode=momentum))
             if done >= self.steps_per_epoch // 2:  # before that, the head learns and the cell hardly matters
                 self.losses[epoch, number] += losses[-1]
         return torch.stack(losses).nan_to_num(torch.inf, torch.inf).min()
+
+    def _learn(self, finalist: int, batches: Sequence[Batch], lr: Scalar) -> Tensor:
+        loss = self.batches.backward_on(self.networks[finalist], batches)
+        self.optimisers[finalist].clipped_step(lr)
+        return loss
 
     def validate(self) -> EpochResult:
         """Score the finalist that is in the lead."""

@@ -122,6 +122,8 @@ def _last_two[Item](outputs: list[Item]) -> list[Item]:
 class Network(TaskNetwork):
     """The whole network, from a batch of clouds to the task's outputs. Build it with `of` or `supernet`."""
 
+    is_replayable = True
+
     def __init__(self, edges: Sequence[CellEdge], convs: Sequence[Convolution], shape: Shape, task: Task) -> None:
         super().__init__()
         has_convs, per_point = any(edge.conv is not None for edge in edges), task.framing.per_point

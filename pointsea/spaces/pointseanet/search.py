@@ -15,8 +15,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pointsea.data.batch import Batch, Ids
 from pointsea.ops import dag
-from pointsea.ops.device import to_device
+from pointsea.ops.device import Scalar, to_device
 from pointsea.records.schema import EpochResult, Run
 from pointsea.spaces.pointseanet.genotype import operations
 from pointsea.spaces.pointseanet.network import Mixture
@@ -28,21 +29,27 @@ from pointsea.training.batch_loader import BatchLoader
 from pointsea.training.learner import Learner
 from pointsea.training.optimiser import Optimiser, WeightOptimiser
 from pointsea.training.problem import Problem
+from pointsea.training.replay import Replay
 
 CALIBRATION_STEPS = 6  # the batches on which BatchNorm's statistics are measured before a validation
 
 
-def epsilon_greedy(beta: Tensor, epsilon: float, random: np.random.Generator) -> Tensor:
-    """Choose each pair's strongest association or, with probability epsilon, a uniformly random one (equation 9).
+def explorations(shape: Sequence[int], epsilon: float, random: np.random.Generator) -> Ids:
+    """Draw for each pair, with probability epsilon, a uniformly random association, and otherwise -1 (equation 9).
 
-    `beta` is [convs, pairs, associations], and the result [convs, pairs]. A draw whose logit is minus infinity is ruled
-    out, and gives way to the strongest.
+    `shape` is beta's, [convs, pairs, associations], and the result is [convs, pairs].
     """
-    explore = random.random(beta.shape[:-1]) < epsilon
-    drawn = np.where(explore, random.integers(beta.shape[-1], size=explore.shape), -1)
-    on_device = to_device(drawn, beta.device)
-    is_candidate = beta.gather(-1, on_device.clamp(min=0)[..., None])[..., 0] > -torch.inf
-    return torch.where((on_device >= 0) & is_candidate, on_device, beta.argmax(-1))
+    explore = random.random(shape[:-1]) < epsilon
+    return np.where(explore, random.integers(shape[-1], size=explore.shape), -1)
+
+
+def epsilon_greedy(beta: Tensor, drawn: Tensor) -> Tensor:
+    """Choose for each pair the association that `explorations` drew, or else its strongest, [convs, pairs].
+
+    A draw whose logit is minus infinity is ruled out, and gives way to the strongest.
+    """
+    is_candidate = beta.gather(-1, drawn.clamp(min=0)[..., None])[..., 0] > -torch.inf
+    return torch.where((drawn >= 0) & is_candidate, drawn, beta.argmax(-1))
 
 
 @contextmanager
@@ -78,6 +85,7 @@ class BilevelSearch(Learner, Work):
         self.steps_per_epoch = min(self.weight_batches.steps, self.architecture_batches.steps)
         self.weights = WeightOptimiser(self.supernet, settings, self.steps_per_epoch * settings.epochs)
         self.architecture = Optimiser(self.logits, "adam", 0.5, settings.arch_weight_decay)
+        self._replay_weights, self._replay_architecture = Replay(self.supernet, problem), Replay(self.supernet, problem)
         self.state = {
             "supernet": self.supernet,
             "logits": self.logits,
@@ -107,19 +115,26 @@ class BilevelSearch(Learner, Work):
     def step(self, epoch: int, step: int) -> Tensor:
         if not self.supernet.training:
             self.supernet.train()
-        chosen = None
-        if self.settings.epsilon_greedy:
-            chosen = epsilon_greedy(self.beta, self.settings.epsilon, self.random("epsilon", epoch, step))
-        with torch.no_grad():
-            fixed = self.mixture(chosen)
-        loss = self.weight_batches.backward(partial(self.supernet, mixture=fixed), epoch, step)
-        self.weights.scheduled_step(done := epoch * self.steps_per_epoch + step)
-        if done < int(self.settings.arch_warmup * self.weights.total_steps):
-            return loss
+        settings, done = self.settings, epoch * self.steps_per_epoch + step
+        drawn = explorations(self.ruled_out.shape, settings.epsilon, self.random("epsilon", epoch, step))
+        batches, lr = self.weight_batches.micro_batches(epoch, step), self.weights.rate(done)
+        loss = self._replay_weights(self._learn_weights, batches, lr, to_device(drawn, self.problem.device))
+        if done >= int(settings.arch_warmup * self.weights.total_steps):
+            batches = self.architecture_batches.micro_batches(epoch, step)
+            self._replay_architecture(self._learn_architecture, batches, settings.arch_lr)
+        return loss
 
+    def _learn_weights(self, batches: Sequence[Batch], lr: Scalar, drawn: Tensor) -> Tensor:
+        with torch.no_grad():
+            fixed = self.mixture(epsilon_greedy(self.beta, drawn) if self.settings.epsilon_greedy else None)
+        loss = self.weight_batches.backward_on(partial(self.supernet, mixture=fixed), batches)
+        self.weights.clipped_step(lr)
+        return loss
+
+    def _learn_architecture(self, batches: Sequence[Batch], lr: Scalar) -> Tensor:
         with _frozen(self._trainable):
-            self.architecture_batches.backward(lambda batch: self.supernet(batch, self.mixture()), epoch, step)
-        self.architecture.step(self.settings.arch_lr)
+            loss = self.architecture_batches.backward_on(lambda batch: self.supernet(batch, self.mixture()), batches)
+        self.architecture.step(lr)
         return loss
 
     def probabilities(self) -> Weights:
@@ -135,7 +150,7 @@ class BilevelSearch(Learner, Work):
         forward, loader = partial(self.supernet.train(), mixture=mixture), self.weight_batches
         norms = [module for module in self.supernet.modules() if isinstance(module, nn.BatchNorm1d)]
         batches = (
-            batch for step in range(min(CALIBRATION_STEPS, loader.steps)) for batch, _ in loader.micro_batches(0, step)
+            batch for step in range(min(CALIBRATION_STEPS, loader.steps)) for batch in loader.micro_batches(0, step)
         )
         for norm in norms:
             norm.reset_running_stats()

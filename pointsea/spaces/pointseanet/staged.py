@@ -94,6 +94,8 @@ class StagedNetwork(TaskNetwork):
         task: The task, which decides the head.
     """
 
+    is_replayable = True
+
     def __init__(self, blocks: Sequence[str], convs: Sequence[Convolution], shape: Shape, task: Task) -> None:
         super().__init__()
         self.neighbours = Neighbours(shape.k)
