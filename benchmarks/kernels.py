@@ -93,7 +93,7 @@ def launch_everything(paper):
         # Triton loads whole vectors only if the number of all points is a multiple of 16.
         for width, total in product((3, 128), [2 * points] if paper else [2 * points, 2 * points - 1]):
             knn.nearest_triton(Clouds(torch.zeros(total, width), (0, points, total)), None, 9)
-        sampling.farthest_points_triton(torch.zeros(2, points, 3), points // 4)
+        sampling.farthest_rows_triton(Clouds(torch.zeros(points, 3), (0, points)), (0, points // 4))
 
 
 def compile_for(architecture, paper):

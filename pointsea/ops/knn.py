@@ -10,7 +10,7 @@ from pointsea.ops.cpu.knn import nearest_fused
 from pointsea.ops.cpu.launch import is_fusable, uncompiled
 from pointsea.ops.cuda import race
 from pointsea.ops.dag import MAX_NEIGHBOURS
-from pointsea.ops.device import full_precision, to_device
+from pointsea.ops.device import full_precision
 from pointsea.ops.distances import Distances
 from pointsea.ops.graph import Clouds, Graph, Offsets, common_size, largest_size
 
@@ -75,22 +75,13 @@ def _in_triton(among: Clouds, queries: Clouds | None, k: int) -> Tensor:
 
 def _triton_wins(among: Clouds, queries: Clouds | None, k: int) -> bool:
     def entries() -> race.Entries:
-        # Not the real features: copies of a point would tie, and either form may take either copy.
-        random = torch.Generator().manual_seed(0)
-
-        def like(clouds: Clouds) -> Clouds:
-            drawn = torch.randn(clouds.points.shape, generator=random, dtype=clouds.points.dtype)
-            return Clouds(to_device(drawn, clouds.points.device), clouds.offsets)
-
-        arguments = like(among), queries and like(queries), k
+        asking = queries and Clouds(race.random_like(queries.points, seed=1), queries.offsets)
+        arguments = Clouds(race.random_like(among.points), among.offsets), asking, k
         return race.picking_rows(partial(_in_triton, *arguments), partial(nearest_reference, *arguments))
 
-    (x, offsets), up_to = among, race.size_class
-    name = f"kNN of width {x.shape[1]}, k {k}, up to {up_to(len(offsets) - 1):,} clouds"
-    name += f" of up to {up_to(largest_size(offsets)):,} points"
-    name += f" and {up_to(largest_size(queries.offsets)):,} queries" if queries else ""
-    name += "" if common_size(offsets) else ", unequal"  # PyTorch then takes one cloud at a time
-    return race.triton_wins(name, x.device, entries)
+    name = f"kNN of width {among.points.shape[1]}, k {k}, {race.sizes_of(among.offsets)}"
+    name += f" and {race.size_class(largest_size(queries.offsets)):,} queries" if queries else ""
+    return race.triton_wins(name, among.points.device, entries)
 
 
 def _nearest_exported(points: Tensor, queries: Tensor, k: int) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from pointsea.ops.cpu.launch import is_fusable, pad_to_lanes, unpadded
 from pointsea.ops.cpu.pool import pool_fused
 from pointsea.ops.cuda import race
-from pointsea.ops.device import is_gpu, to_device
+from pointsea.ops.device import is_gpu
 from pointsea.ops.edges import Node
 from pointsea.ops.graph import Clouds
 from pointsea.ops.knn import nearest
@@ -40,9 +40,7 @@ def _triton_wins(x: Tensor, index: Tensor) -> bool:
     training = torch.is_grad_enabled()
 
     def entries() -> race.Entries:
-        # Not the real features: after a ReLU many tie, and either form may give the gradient to either of them.
-        drawn = to_device(torch.randn(x.shape, generator=torch.Generator().manual_seed(0), dtype=x.dtype), x.device)
-        rows = index.clone()
+        drawn, rows = race.random_like(x), index.clone()
 
         def run(form: Callable[[Tensor, Tensor], Tensor]) -> list[Tensor]:
             with torch.set_grad_enabled(training):

@@ -9,8 +9,7 @@ from torch import Tensor
 from pointsea.ops.cpu.launch import is_fusable
 from pointsea.ops.cpu.sampling import farthest_points_fused
 from pointsea.ops.cuda import race
-from pointsea.ops.device import to_device
-from pointsea.ops.graph import Clouds, Offsets, common_size, offsets_on
+from pointsea.ops.graph import Clouds, Offsets, common_size, largest_size, offsets_on
 
 
 def farthest_points(clouds: Tensor, count: int) -> Tensor:
@@ -28,27 +27,44 @@ def farthest_points(clouds: Tensor, count: int) -> Tensor:
     """
     if clouds.ndim != 3 or clouds.shape[2] != 3 or not 1 <= count <= clouds.shape[1]:
         raise ValueError(f"cannot take {count} points from clouds of shape {tuple(clouds.shape)}")
-    if race.fits_a_block(clouds, clouds.shape[1]) and _triton_wins(clouds, count):
-        return _in_triton(clouds.detach(), count)
-    return (farthest_points_fused if is_fusable(clouds) else farthest_points_reference)(clouds.detach(), count)
+    offsets, spans = (tuple(range(0, len(clouds) * size + 1, size)) for size in (clouds.shape[1], count))
+    rows = _farthest_rows(Clouds(clouds.detach().flatten(0, 1), offsets), spans).view(-1, count)
+    return rows - offsets_on(offsets, rows.device)[:-1, None]
 
 
-def _in_triton(clouds: Tensor, count: int) -> Tensor:
-    from pointsea.ops.cuda.sampling import farthest_points_triton
+def _farthest_rows(clouds: Clouds, spans: Offsets) -> Tensor:
+    """Return the rows that are taken from all clouds, where `spans` are the offsets of the samples."""
+    if race.fits_a_block(clouds.points, largest_size(clouds.offsets)) and _triton_wins(clouds, spans):
+        return _in_triton(clouds, spans)
+    return farthest_rows_by_size(clouds, spans)
 
-    return farthest_points_triton(clouds, count)
+
+def farthest_rows_by_size(clouds: Clouds, spans: Offsets) -> Tensor:
+    """Sample without Triton: all clouds at once if they have one size, and otherwise one after another."""
+    size, count = common_size(clouds.offsets), common_size(spans)
+    if size is None or count is None:
+        each = zip(clouds.split(), pairwise(spans), clouds.offsets, strict=False)
+        return torch.cat([farthest_rows_by_size(cloud, (0, stop - start)) + row for cloud, (start, stop), row in each])
+    sample = farthest_points_fused if is_fusable(clouds.points) else farthest_points_reference
+    taken = sample(clouds.points.unflatten(0, (-1, size)), count)
+    return (taken + offsets_on(clouds.offsets, taken.device)[:-1, None]).flatten()
 
 
-def _triton_wins(clouds: Tensor, count: int) -> bool:
+def _in_triton(clouds: Clouds, spans: Offsets) -> Tensor:
+    from pointsea.ops.cuda.sampling import farthest_rows_triton
+
+    return farthest_rows_triton(clouds, spans)
+
+
+def _triton_wins(clouds: Clouds, spans: Offsets) -> bool:
     def entries() -> race.Entries:
         # Whole numbers have exact distances. One rounded differently would change every later point.
-        drawn = torch.randint(100, clouds.shape, generator=torch.Generator().manual_seed(0), dtype=clouds.dtype)
-        drawn = to_device(drawn, clouds.device)
-        return race.picking_rows(partial(_in_triton, drawn, count), partial(farthest_points_reference, drawn, count))
+        drawn = Clouds((30 * race.random_like(clouds.points)).round(), clouds.offsets)
+        return race.picking_rows(partial(_in_triton, drawn, spans), partial(farthest_rows_by_size, drawn, spans))
 
-    number, points = map(race.size_class, clouds.shape[:2])
-    name = f"farthest-point sampling in up to {number:,} clouds of up to {points:,} points"
-    return race.triton_wins(name, clouds.device, entries)
+    return race.triton_wins(
+        f"farthest-point sampling in {race.sizes_of(clouds.offsets)}", clouds.points.device, entries
+    )
 
 
 @torch.library.custom_op("pointsea::farthest", mutates_args=())
@@ -69,14 +85,11 @@ def downsample(clouds: Clouds, stride: int, fewest: int) -> tuple[Tensor, Offset
     if torch.compiler.is_exporting():
         rows = exported_farthest(clouds.points, torch.sym_max(fewest, (clouds.offsets[1] + stride - 1) // stride))
         return rows, (0, rows.shape[0])
-    size = common_size(clouds.offsets)
-    if size is None:
-        with_starts = zip(clouds.split(), clouds.offsets, strict=False)
-        kept = [downsample(cloud, stride, fewest)[0] + start for cloud, start in with_starts]
-        return torch.cat(kept), (0, *accumulate(map(len, kept)))
-    taken = farthest_points(clouds.points.unflatten(0, (-1, size)), max(fewest, -(-size // stride)))
-    rows = (taken + offsets_on(clouds.offsets, taken.device)[:-1, None]).flatten()
-    return rows, tuple(range(0, len(rows) + 1, taken.shape[1]))
+    sizes = [stop - start for start, stop in pairwise(clouds.offsets)]
+    if min(sizes) < fewest:
+        raise ValueError(f"cannot take {fewest} points from a cloud of {min(sizes)}")
+    spans = (0, *accumulate(max(fewest, -(-size // stride)) for size in sizes))
+    return _farthest_rows(Clouds(clouds.points.detach(), clouds.offsets), spans), spans
 
 
 def farthest_points_reference(clouds: Tensor, count: int) -> Tensor:

@@ -20,8 +20,8 @@ from pointsea.training.replay import Replay
 from pointsea.training.retrain import Retraining
 from pointsea.trial.runner import TrialRunner
 from tests.helpers import scheduled
-from tests.integration.test_simulated_gpu import METHODS, TASKS, small_spec
 from tests.integration.replay_check import CASES, assert_replays_equal_steps
+from tests.integration.test_simulated_gpu import METHODS, TASKS, small_spec
 from tests.ops.test_mixed import assert_supernet_equals_reference
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

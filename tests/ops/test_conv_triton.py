@@ -143,12 +143,15 @@ def test_knn_stays_within_each_cloud_whatever_the_values():
 
 
 @settings(max_examples=8)
-@given(st.integers(1, 3), st.integers(2, 70), st.floats(0, 1), st.sampled_from([2, 100]))
-def test_sampling_equals_the_reference_with_ties_and_copies(clouds, size, share, reach):
-    x = torch.randint(reach, (clouds, size, 3), generator=torch.Generator().manual_seed(size)).float()
-    count = max(1, int(share * size))
-    assert sampling._in_triton(x.to(DEVICE), count).cpu().equal(sampling.farthest_points_reference(x, count))
+@given(st.lists(st.integers(2, 70), min_size=1, max_size=3), st.floats(0, 1), st.sampled_from([2, 100]))
+def test_sampling_equals_the_reference_with_ties_and_copies(sizes, share, reach):
+    x = torch.randint(reach, (sum(sizes), 3), generator=torch.Generator().manual_seed(sizes[0])).float()
+    counts, offsets = [max(1, int(share * size)) for size in sizes], (0, *accumulate(sizes))
+    each = zip(x.split(sizes), counts, offsets, strict=False)
+    expected = [sampling.farthest_points_reference(cloud[None], count)[0] + first for cloud, count, first in each]
+    assert sampling._in_triton(Clouds(x.to(DEVICE), offsets), (0, *accumulate(counts))).cpu().equal(torch.cat(expected))
 
 
 def test_sampling_stays_within_its_cloud():
-    assert sampling._in_triton(torch.full((1, 5, 3), torch.nan, device=DEVICE), 5).tolist() == [[0, 1, 2, 3, 4]]
+    clouds = Clouds(torch.full((9, 3), torch.nan, device=DEVICE), (0, 5, 9))
+    assert sampling._in_triton(clouds, clouds.offsets).tolist() == list(range(9))

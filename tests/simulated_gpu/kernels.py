@@ -13,7 +13,7 @@ from pointsea.ops.cuda import edge_kernels, knn, sampling
 from pointsea.ops.cuda.edge_kernels import Pointers, Strided
 from pointsea.ops.graph import Clouds
 from pointsea.ops.knn import nearest_reference
-from pointsea.ops.sampling import farthest_points_reference
+from pointsea.ops.sampling import farthest_rows_by_size
 from tests.simulated_gpu.tensor import DeviceTensor, state
 
 CENTRE, MEAN, GATHERED, STORED, BIAS, DISTANCE, RELU = (
@@ -85,8 +85,8 @@ def _nearest(among, offsets, asking, spans, index, points, asked, width, k, itse
     index.copy_(nearest_reference(Clouds(among.T, tuple(offsets.tolist())), queries, k))
 
 
-def _farthest(clouds, index, points, count, *_, **__):
-    index.copy_(farthest_points_reference(clouds, count))
+def _farthest(xyz, offsets, spans, index, *_, **__):
+    index.copy_(farthest_rows_by_size(Clouds(xyz, tuple(offsets.tolist())), tuple(spans.tolist())))
 
 
 def _pointer(value, name=""):

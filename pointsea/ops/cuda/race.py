@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from pointsea.ops.clock import median_seconds
-from pointsea.ops.device import is_gpu
+from pointsea.ops.device import is_gpu, to_device
+from pointsea.ops.graph import Offsets, common_size, largest_size
 
 TRITON_POINTS = 4096  # the largest cloud whose distances fit in a block's registers
 _TIMED_RUNS = 3
@@ -89,6 +90,17 @@ def recording(record: dict[str, str]) -> Iterator[dict[str, str]]:
 def size_class(count: int) -> int:
     """Round up to a power of two, so that batches of about the same size race only once."""
     return 1 << (count - 1).bit_length()
+
+
+def sizes_of(offsets: Offsets) -> str:
+    """Describe a batch for the name of a race. PyTorch takes unequal clouds one at a time, so they race apart."""
+    clouds, points = size_class(len(offsets) - 1), size_class(largest_size(offsets))
+    return f"up to {clouds:,} {'' if common_size(offsets) else 'unequal '}clouds of up to {points:,} points"
+
+
+def random_like(x: Tensor, seed: int = 0) -> Tensor:
+    """Return normal random numbers to race on. Real values often tie, and the two forms may then choose differently."""
+    return to_device(torch.randn(x.shape, generator=torch.Generator().manual_seed(seed), dtype=x.dtype), x.device)
 
 
 def fits_a_block(x: Tensor, largest_cloud: int) -> bool:
