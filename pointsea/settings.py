@@ -193,6 +193,8 @@ class Settings(Strict, use_attribute_docstrings=True):
     """The inputs of each point beside x, y and z: fields, `normals`, `colour`, `size` or `height`."""
     voxel: float | None = Field(None, gt=0)
     """For scenes, the side of the cubes in each of which one point is kept, in the files' units."""
+    local_features: Annotated[tuple[str, ...], BeforeValidator(as_list), Added] = ()
+    """For scenes, the inputs that are computed from each point's surroundings."""
     augmentation: float = Field(1.0, ge=0, le=2)
     """For classification and retrieval, the strength of the random scaling and shifting. 0 turns both off."""
     stretch: Annotated[float, Added] = Field(1.0, ge=0, le=2)
@@ -304,7 +306,7 @@ class Settings(Strict, use_attribute_docstrings=True):
         Configs that differ only in settings without effect count as one, and tables show such settings as null.
         Extend this if one of your settings switches another off.
         """
-        if key == "voxel":
+        if key in ("voxel", "local_features"):
             return self.task == "scenes"
         if (key == "stretch" or key.endswith(".overlap")) and self.task != "parts":
             return False

@@ -65,6 +65,7 @@ class About(Strict):
     mesh_up: Axis | None = None
     network_up: Axis | None = None
     voxel: float | None = None
+    local_features: list[str] = []
     rules: int = 1
     found_columns: list[str] = []
     label_field: str | None = None

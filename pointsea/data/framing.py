@@ -20,6 +20,7 @@ from pointsea.data.dataset import Dataset
 from pointsea.data.files.cloud import Floats, Ids
 from pointsea.data.measures import check_real_sizes, extent_of, measure_channels
 from pointsea.data.scene_index import index_points, load_index
+from pointsea.data.terrain import local_features
 from pointsea.settings import Recipe
 
 _OBJECT_JITTER = 0.01  # in radii of the unit sphere
@@ -225,6 +226,11 @@ class Tiles(Framing):
         self.voxel = dataset.about.voxel or _OBJECT_JITTER
         self._scene = lru_cache(_CACHED_SCENES)(partial(load_index, dataset, voxel=self.voxel))
         self._share_by_class = 0.5
+        self._features = lru_cache(_CACHED_SCENES)(lambda n: self._describe(dataset.xyz(n)[self._scene(n).rows]))
+
+    def _describe(self, xyz):
+        about = self.dataset.about
+        return local_features(xyz, self.voxel, about.up_column, about.local_features)
 
     def balanced(self) -> Self:
         """Return a framing that chooses the centre of every tile by first choosing a class."""
@@ -243,13 +249,17 @@ class Tiles(Framing):
         return np.repeat(samples, np.maximum(2, np.round(sizes[samples] * voxels_per_point / self.points).astype(int)))
 
     def training_batch(self, samples: Ids, random: np.random.Generator) -> Batch:
-        rows = []
-        for scene in map(self._scene, samples.tolist()):
+        rows, features = [], []
+        for sample in samples.tolist():
+            scene = self._scene(sample)
             centre, classes = int(random.integers(len(scene.rows))), scene.classes
             if classes and random.random() < self._share_by_class:
                 centre = int(random.choice(classes[random.integers(len(classes))]))
-            rows.append(scene.rows[scene.around(centre, self.points)])
-        return self._centred(self._take(samples, rows))
+            voxels = scene.around(centre, self.points)
+            rows.append(scene.rows[voxels])
+            features.append(self._features(sample)[voxels])
+        tiles = self._take(samples, rows)
+        return self._centred(replace(tiles, points=torch.cat([tiles.points, torch.from_numpy(np.concatenate(features))], 1)))
 
     def inference_batches(self, samples: Ids) -> Iterator[Batch]:
         for sample in samples:
@@ -268,7 +278,9 @@ class Tiles(Framing):
                         uncovered[inner] = False
                         yield View(0, rows, np.linspace(1, 0.1, len(rows)))
 
-        return Views(clouds.pick([0], [scene.rows]), views(), voxel_of_point)
+        source = clouds.pick([0], [scene.rows])
+        source = replace(source, points=torch.cat([source.points, torch.from_numpy(self._describe(source.points[:, :3].numpy()))], 1))
+        return Views(source, views(), voxel_of_point)
 
     def inputs(self, source: Batch, views: Sequence[View]) -> Batch:
         return self._centred(super().inputs(source, views))
@@ -276,7 +288,7 @@ class Tiles(Framing):
     def _centred(self, tiles: Batch) -> Batch:
         """Append each point's height as a channel, and then centre each tile."""
         heights = tiles.points[:, self.dataset.about.up_column, None]
-        points = torch.cat([tiles.points, heights if self.dataset.about.upright else torch.zeros_like(heights)], 1)
+        points = torch.cat([tiles.points, heights if self.dataset.about.upright and "nofloor" not in self.dataset.about.local_features else torch.zeros_like(heights)], 1)
         for start, stop in pairwise(tiles.offsets):
             points[start:stop, :3] -= points[start:stop, :3].mean(0)
         return replace(tiles, points=points)

@@ -27,7 +27,17 @@ class Scenes(Segmentation):
         return Output(hidden, len(self.about.point_classes))
 
     def augment(self, batch: Batch, random: np.random.Generator, voting: bool = False) -> Batch:
-        return batch.transformed(random.uniform(0.9, 1.1, (len(batch), 3)))
+        scales = random.uniform(0.9, 1.1, (len(batch), 3))
+        if "stretch" in self.about.local_features and not voting:
+            scales[:, :2] *= np.exp(random.uniform(-0.25, 0.25, (len(batch), 1)))
+        batch = batch.transformed(scales)
+        if "fade" in self.about.local_features and not voting:
+            points, count = batch.points.numpy(), len(self.about.inputs)
+            for start, stop in zip(batch.offsets, batch.offsets[1:]):
+                points[start:stop, 3] += random.normal() * 0.3
+                colours = points[start:stop, count : 3 + count]
+                colours *= 0 if random.random() < 0.2 else random.uniform(0.7, 1.3) * random.uniform(0.95, 1.05, 3)
+        return batch
 
     def count(self, predictions: Tensor, batch: Batch) -> Counts:
         assert batch.targets is not None
