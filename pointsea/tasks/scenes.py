@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from pointsea.confusion import confusion_matrix, confusion_scores
@@ -25,6 +26,23 @@ class Scenes(Segmentation):
 
     def output(self, hidden: int) -> Output:
         return Output(hidden, len(self.about.point_classes))
+
+    def loss(self, outputs, batch, recipe):
+        loss = super().loss(outputs, batch, recipe)
+        if "lovasz" not in self.about.local_features and "iou" not in self.about.local_features:
+            return loss
+        truth = (batch.targets == torch.arange(outputs.shape[1], device=outputs.device)[:, None]).float()
+        chances, sizes = outputs.softmax(-1).T * (batch.targets >= 0), truth.sum(1, keepdim=True)
+        if "iou" in self.about.local_features:
+            both = (chances * truth).sum(1)
+            losses = 1 - both / (chances.sum(1) + sizes[:, 0] - both).clamp(min=1)
+        else:
+            errors, order = (truth - chances).abs().sort(1, descending=True)
+            truth = truth.gather(1, order)
+            jaccard = 1 - (sizes - truth.cumsum(1)) / (sizes + (1 - truth).cumsum(1))
+            losses = (errors * jaccard.diff(prepend=torch.zeros_like(sizes))).sum(1)
+        present = sizes[:, 0] > 0
+        return loss + 2 * (losses * present).sum() / present.sum().clamp(min=1)
 
     def augment(self, batch: Batch, random: np.random.Generator, voting: bool = False) -> Batch:
         scales = random.uniform(0.9, 1.1, (len(batch), 3))
