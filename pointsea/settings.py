@@ -106,7 +106,7 @@ class Recipe(Strict, use_attribute_docstrings=True):
     compactness: float = Field(0.0, ge=0)
     """For retrieval, the weight of a loss that pulls each embedding towards the weights of its class."""
     overlap: Annotated[float, Added] = Field(0.0, ge=0)
-    """For parts and scenes, the weight of a loss that is one minus a soft IoU of each shape's parts."""
+    """For parts and scenes, the weight of a loss that is one minus a soft IoU of the labels of each cloud."""
     dropout: float = Field(0.5, ge=0, lt=1)
     """The dropout rate in the network's head."""
     subset: float = Field(1.0, gt=0, le=1)
@@ -199,8 +199,8 @@ class Settings(Strict, use_attribute_docstrings=True):
     """For classification and retrieval, the strength of the random scaling and shifting. 0 turns both off."""
     stretch: Annotated[float, Added] = Field(1.0, ge=0, le=2)
     """For parts, the strength of the random scaling and shifting. 0 turns both off."""
-    shuffle: Annotated[bool, Added] = False
-    """For classification and retrieval, whether training and votes put each cloud's points in a random order."""
+    align: Annotated[bool, Added] = False
+    """For objects in the staged skeleton, whether the network first turns each onto its principal axes."""
     rotation: Annotated[Rotation | None, Added] = None
     """How training turns clouds: `none`, `upright` (about the vertical) or `any`. By default, only scenes turn."""
     mirror: Annotated[bool | None, Added] = None
@@ -312,7 +312,9 @@ class Settings(Strict, use_attribute_docstrings=True):
             return self.task == "parts"
         if key.endswith(".overlap") and self.task not in ("parts", "scenes"):
             return False
-        if key in ("augmentation", "shuffle"):
+        if key == "align":
+            return False  # a space whose networks can do it says so
+        if key == "augmentation":
             return self.task in ("classification", "retrieval")
         if key == "balance":
             return self.task not in ("retrieval", "normals", "oriented-normals")

@@ -1,11 +1,8 @@
 """Classification: one class for each cloud."""
 
-from dataclasses import replace
-from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
@@ -14,7 +11,6 @@ from pointsea.confusion import confusion_matrix, confusion_scores
 from pointsea.data.batch import Batch, Ids
 from pointsea.data.dataset import Dataset
 from pointsea.data.framing import Prefixes
-from pointsea.ops.device import to_device
 from pointsea.records.schema import Direction
 from pointsea.settings import Recipe
 from pointsea.tasks.task import Counts, Metrics, Output, Task
@@ -54,10 +50,6 @@ class Classification(Task):
         return (losses * batch.weights).mean()
 
     def augment(self, batch: Batch, random: np.random.Generator, voting: bool = False) -> Batch:
-        if self.shuffles:
-            rows = np.concatenate([start + random.permutation(stop - start) for start, stop in pairwise(batch.offsets)])
-            index = to_device(torch.from_numpy(rows), batch.points.device)
-            batch = replace(batch, points=batch.points.index_select(0, index), targets=None, normals=None)
         shape = len(batch), 3
         largest_shift = 0 if voting else 0.2 * self.augmentation
         scales = random.uniform((2 / 3) ** self.augmentation, (3 / 2) ** self.augmentation, shape)

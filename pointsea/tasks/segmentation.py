@@ -17,15 +17,15 @@ IMPOSSIBLE = -1e4  # the logit of a label that a point cannot have
 
 
 def _soft_iou(chances: Tensor, batch: Batch) -> Tensor:
-    """Return the mean over the shapes of the mean IoU of their parts, with probabilities in place of predictions."""
+    """Return the mean over the clouds of the mean IoU of each one's labels, with probabilities in place of predictions."""
     assert batch.targets is not None
-    shapes, parts = len(batch), chances.shape[1]
+    clouds, labels = len(batch), chances.shape[1]
     labelled, targets = (batch.targets >= 0).to(chances.dtype), batch.targets.clamp(min=0)
     numbers = cloud_numbers(batch.offsets, chances.device)
-    membership = (numbers == torch.arange(shapes, device=chances.device)[:, None]) * labelled
-    cells, zeros = numbers * parts + targets, chances.new_zeros(shapes * parts)
-    right = zeros.index_add(0, cells, chances.gather(1, targets[:, None])[:, 0] * labelled).view(shapes, parts)
-    true = zeros.index_add(0, cells, labelled).view(shapes, parts)
+    membership = (numbers == torch.arange(clouds, device=chances.device)[:, None]) * labelled
+    cells, zeros = numbers * labels + targets, chances.new_zeros(clouds * labels)
+    right = zeros.index_add(0, cells, chances.gather(1, targets[:, None])[:, 0] * labelled).view(clouds, labels)
+    true = zeros.index_add(0, cells, labelled).view(clouds, labels)
     ious, present = right / (membership @ chances + true - right).clamp(min=1), true > 0
     return (ious.sum(1) / present.sum(1).clamp(min=1)).mean()
 
@@ -50,7 +50,10 @@ class Segmentation(Task):
         return None if has_labels else "none of their points has a label"
 
     def loss(self, outputs: Tensor, batch: Batch, recipe: Recipe) -> Tensor:
-        """Return the cross-entropy of the labelled points. Label smoothing covers only the labels a point can have."""
+        """Return the cross-entropy of the labelled points. Label smoothing covers only the labels a point can have.
+
+        With `recipe.overlap`, one minus a soft IoU is added, which makes a small part count as much as a large one.
+        """
         assert batch.targets is not None
         logs, labelled, smoothing = outputs.log_softmax(-1), batch.targets >= 0, recipe.label_smoothing
         shares = labelled.to(logs.dtype) / labelled.sum().clamp(min=1)

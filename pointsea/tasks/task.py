@@ -66,6 +66,8 @@ class Task(ABC):
         uses_normals: Whether the task reads `batch.normals`. If it does not, batches are built faster without them.
         variation: How training turns, mirrors and jitters clouds. The settings override the class's value.
         turns_votes: Whether votes are turned and mirrored too, which is right only if no output is a direction.
+        stretch: The setting `stretch`.
+        aligns: Whether the network is to turn each cloud onto its principal axes, as the setting `align` asks.
         metric: The setting `metric`.
         balance: The setting `balance`. With `weights`, `loss` should weight its rows by `batch.weights`.
     """
@@ -80,7 +82,7 @@ class Task(ABC):
     turns_votes: ClassVar[bool] = False
     variation: Variation = Variation()
     stretch: float = 1.0
-    shuffles: bool = False
+    aligns: bool = False
     metric: str | None = None
     balance: Balance = "none"
 
@@ -95,7 +97,7 @@ class Task(ABC):
             InputError: The task has no such metric, the data has no such class, or there are no classes to balance.
         """
         task = cls(about, settings.augmentation)
-        task.stretch, task.shuffles = settings.stretch, settings.shuffle
+        task.stretch, task.aligns = settings.stretch, settings.align and settings.applies("align")
         task.variation = Variation(
             rotation=settings.rotation or cls.variation.rotation,
             mirror=cls.variation.mirror if settings.mirror is None else settings.mirror,

@@ -15,7 +15,7 @@ from pointsea.spaces.pointseanet.genotype import EDGES, MAX_BLOCKS, Convolution,
 _MAX_WIDTH = 2048
 # The settings that only one skeleton has.
 _SKELETON_OF = dict.fromkeys(("graph", "relative"), "stacked")
-_SKELETON_OF |= dict.fromkeys(("depth", "bottleneck", "blocks", "align", "positions", "head"), "staged")
+_SKELETON_OF |= dict.fromkeys(("depth", "bottleneck", "blocks", "moments"), "staged")
 
 _OF_SUPERNET = [f"search.{name}" for name in "epsilon epsilon_greedy arch_lr arch_warmup arch_weight_decay".split()]
 
@@ -29,12 +29,8 @@ class Shape(base.Recipe):
     """In the staged skeleton, how many times each stage repeats the genotype's blocks."""
     bottleneck: Annotated[int, Added] = Field(1, ge=1, le=16)
     """In the staged skeleton, the factor by which a searched convolution is narrower than its stage."""
-    align: Annotated[bool, Added] = False
-    """In the staged skeleton, whether each cloud is first turned onto its principal axes."""
-    positions: Annotated[Literal["max", "moments", "first", "edges"], Added] = "max"
-    """In the staged skeleton, how a stage encodes its neighbours' positions."""
-    head: Annotated[int | None, Added] = Field(None, ge=1, le=_MAX_WIDTH)
-    """In the staged skeleton, the width of a head with an output for each point. By default it follows the labels."""
+    moments: Annotated[bool, Added] = False
+    """In the staged skeleton, whether each stage also reads the mean and the covariance of each point's neighbours."""
     cells: int = Field(ge=1, le=64)
     """The number of cells in the network or, in the staged skeleton, of stages."""
     width: int = Field(ge=1, le=_MAX_WIDTH)
@@ -169,6 +165,8 @@ class PointSeaNetSettings(base.Settings):
             return self.search.max_cost is not None  # a genotype's cost depends on both
         if name == "patch" and getattr(self, stage).stem_stride == 1:
             return False
+        if key == "align":  # normals would have to be turned back, and a scene's tiles are no objects
+            return self.retrain.skeleton == "staged" and self.task in ("classification", "retrieval", "parts")
         if key in _OF_SUPERNET and not self.search.supernet:
             return False
         conditions = {"search.epsilon": self.search.epsilon_greedy, "search.heat_steps": self.search.finalists > 1}

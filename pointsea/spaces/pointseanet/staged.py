@@ -14,12 +14,12 @@ from torch import Tensor, nn
 from pointsea.data.batch import Batch
 from pointsea.data.files.names import NORMALS
 from pointsea.layers import Dense
+from pointsea.ops.axes import aligned
 from pointsea.ops.graph import Clouds, Graph
 from pointsea.ops.norm import LINEAR
 from pointsea.spaces.network import TaskNetwork
-from pointsea.spaces.pointseanet.blocks import GatherMax, Mlp, conv_block
+from pointsea.spaces.pointseanet.blocks import GatherMax, Mlp, Moments, conv_block
 from pointsea.spaces.pointseanet.genotype import Convolution, conv_number, operations
-from pointsea.spaces.pointseanet.geometry import aligned, moment_count, moments
 from pointsea.spaces.pointseanet.heads import CloudHead, Level, PyramidHead
 from pointsea.spaces.pointseanet.network import Mixture, Neighbours
 from pointsea.spaces.pointseanet.resolution import Downsampling, GraphDownsampling, Patches
@@ -27,56 +27,36 @@ from pointsea.spaces.pointseanet.settings import SearchSettings, Shape
 from pointsea.tasks.task import Task
 
 
-class Moments(nn.Module):
-    def __init__(self, channels: int, width: int, gain: float) -> None:
-        super().__init__()
-        self.hidden, self.output = Dense(moment_count(channels), 32), Dense(32, width, LINEAR)
-        nn.init.constant_(self.output.norm.weight, gain)
-
-    def forward(self, vectors: Tensor, centres: Tensor, members: Tensor, *, added: Tensor) -> Tensor:
-        return self.output(self.hidden(moments(vectors, centres, members)), added=added)
-
-
-class Edges(nn.Module):
-    def __init__(self, channels: int, width: int, gain: float) -> None:
-        super().__init__()
-        self.hidden, self.second, self.output = Dense(channels, 16), nn.Linear(16, 32), Dense(32, width, LINEAR)
-        nn.init.constant_(self.output.norm.weight, gain)
-
-    def forward(self, vectors: Tensor, centres: Tensor, members: Tensor, *, added: Tensor) -> Tensor:
-        offsets = (vectors[members] - centres[:, None]).flatten(0, 1)
-        return self.output(self.second(self.hidden(offsets)).unflatten(0, members.shape).max(1).values, added=added)
-
-
 class Entrance(nn.Module):
-    """Starts a stage. Each kept point sums its own features, its patch's and its neighbours' relative positions."""
+    """Starts a stage. Each kept point sums its own features, its patch's and its neighbours' relative positions.
 
-    def __init__(self, inputs: int, width: int, is_first: bool, positions: str, vectors: int) -> None:
+    Args:
+        inputs: The number of channels that the stage gets.
+        width: The number that it has.
+        is_first: Whether its inputs are the network's.
+        moments: The number of columns whose `Moments` are added too: 0 for none, 3, or 6 with the first stage's normals.
+    """
+
+    def __init__(self, inputs: int, width: int, is_first: bool, moments: int) -> None:
         super().__init__()
-        kind = {"moments": Moments, "edges": Edges, "first": Moments if is_first else None}.get(positions)
-        self.is_first, self.columns = is_first, 3 * vectors if is_first else 3
-        self.of_shape = kind(self.columns, width, 1.0 if is_first else 0.3) if kind else None
+        self.is_first = is_first
         self.of_centre = Dense(inputs, width, LINEAR)
         self.of_patch = GatherMax(inputs, width, gain=1.0 if is_first else 0.3)
         # Inputs that are coordinates alone give the positions already. Among other channels they would be drowned out.
         self.of_positions = GatherMax(3, width, gain=1.0 if is_first else 0.2) if inputs > 3 else None
+        self.of_moments = Moments(moments, width, gain=1.0 if is_first else 0.3) if moments else None
         self.mlp = Mlp(width, gain=0.2)
 
     def forward(self, x: Tensor, patches: Patches | None, xyz: Tensor, graph: Graph) -> Tensor:
         """Return the features of the stage's points. Without `patches`, those are all the points of `x`."""
-        vectors = x[:, : self.columns] if self.is_first else xyz
-        if patches is None:
-            x = self.of_patch(x, graph.index, added=self.of_centre(x))
-        else:
-            x = self.of_patch(x, patches.members, patches.rows, added=self.of_centre(x.index_select(0, patches.rows)))
+        members, rows = (graph.index, None) if patches is None else (patches.members, patches.rows)
+        total = self.of_patch(x, members, rows, added=self.of_centre(x if rows is None else x.index_select(0, rows)))
         if self.of_positions:
-            x = self.of_positions(xyz, graph.index, added=x)
-        if self.of_shape:
-            if self.is_first and patches:
-                x = self.of_shape(vectors, vectors.index_select(0, patches.rows), patches.members, added=x)
-            else:
-                x = self.of_shape(vectors, vectors, graph.index, added=x)
-        return self.mlp(x, added=x)
+            total = self.of_positions(xyz, graph.index, added=total)
+        if self.of_moments:
+            neighbourhoods = (x, members, rows) if self.is_first else (xyz, graph.index)
+            total = self.of_moments(*neighbourhoods, added=total)
+        return self.mlp(total, added=total)
 
 
 class Blocks(nn.Module):
@@ -130,21 +110,23 @@ class StagedNetwork(TaskNetwork):
 
     def __init__(self, blocks: Sequence[str], convs: Sequence[Convolution], shape: Shape, task: Task) -> None:
         super().__init__()
-        self.aligns, self.vectors = shape.align, 2 if tuple(task.about.inputs or ())[:3] == NORMALS else 1
+        self.aligns, self.has_normals = task.aligns, tuple(task.about.inputs or ())[:3] == NORMALS
         self.neighbours = Neighbours(shape.k)
         self.before_stem = Downsampling(shape.stem_stride, shape.patch, shape.k) if shape.stem_stride > 1 else None
         self.between_stages = GraphDownsampling(shape.stride, shape.k) if shape.stride > 1 else None
         sizes = [task.channels, *shape.widths]
         self.entrances, self.stages = nn.ModuleList(), nn.ModuleList()
         for inputs, width in pairwise(sizes):
-            self.entrances.append(Entrance(inputs, width, not self.entrances, shape.positions, self.vectors))
+            is_first = not self.entrances
+            columns = 6 if is_first and self.has_normals else 3
+            self.entrances.append(Entrance(inputs, width, is_first, columns if shape.moments else 0))
             self.stages.append(
                 nn.ModuleList(Blocks(blocks, convs, width, shape.bottleneck) for _ in range(shape.depth))
             )
         self.head: PyramidHead | CloudHead
         if task.framing.per_point:
             levels = sizes if self.before_stem else sizes[1:]
-            self.head = PyramidHead(levels, shape.head or 2 * shape.width, shape.embedding, shape.dropout, task)
+            self.head = PyramidHead(levels, 2 * shape.width, shape.embedding, shape.dropout, task)
         else:
             self.head = CloudHead(sizes[-1], shape.embedding, shape.dropout, task, hidden=[shape.embedding])
 
@@ -155,7 +137,7 @@ class StagedNetwork(TaskNetwork):
 
     def forward(self, batch: Batch, mixture: Mixture | None = None) -> Tensor:
         """Return the task's outputs for the batch. A supernet needs the `mixture` of its operations."""
-        x = aligned(batch.points, batch.offsets, self.vectors) if self.aligns else batch.points
+        x = aligned(batch.points, batch.offsets, self.has_normals) if self.aligns else batch.points
         clouds = Clouds(x[:, :3].contiguous(), batch.offsets)
         levels, graph = [Level(x, clouds)] if self.before_stem else [], None
         for entrance, stage in zip(self.entrances, self.stages, strict=True):
