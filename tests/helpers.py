@@ -136,7 +136,7 @@ def tiny_spec(clouds, settings=None, **keys):
     """Return a spec whose trials take about a second."""
     datasets = keys.pop("datasets", ["clouds"])
     data = dict.fromkeys(datasets, str(clouds))
-    return {"datasets": datasets, "data": data, "settings": TINY | (settings or {}), **keys}
+    return {"preset": "cpu", "datasets": datasets, "data": data, "settings": TINY | (settings or {}), **keys}
 
 
 def write_spec(file, spec):

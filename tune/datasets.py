@@ -8,7 +8,7 @@ from pointsea import registry
 from pointsea.data.clouds import Clouds
 from pointsea.data.dataset import Dataset
 from pointsea.data.folds import CrossValidation, split_by_group
-from pointsea.data.sources.cache import load_dataset
+from pointsea.data.sources.cache import load_dataset, refuse_rescaled
 from pointsea.data.sources.stored_clouds import is_clouds
 from pointsea.data.summary import summary
 from pointsea.errors import InputError, unknown
@@ -77,6 +77,7 @@ def _record(dataset: Dataset, path: str | None, **splitting: Any) -> DataRecord:
     return DataRecord(
         path=path if path is None or is_clouds(path) else os.path.abspath(os.path.expanduser(path)),
         fingerprint=dataset.fingerprint,
+        scales=dataset.scales_fingerprint,
         synthetic=dataset.synthetic,
         held_out="test" if len(dataset.splits["test"]) else "val",
         **{"folds": dataset.folds} | splitting,
@@ -96,8 +97,16 @@ def open_data(name: str, path: str | None, spec: Spec, stored: Manifest | None) 
         The dataset or each of its folds, with its record, by its key in `Manifest.data`.
 
     Raises:
-        InputError: The data is wrong, or cannot be split in that way.
+        InputError: The data is wrong, cannot be split in that way, or has been rescaled since the sweep began.
     """
+    opened = _split_data(name, path, spec, stored)
+    for key, record in stored.data.items() if stored else ():
+        if key in opened:
+            refuse_rescaled(key, opened[key][0], record)
+    return opened
+
+
+def _split_data(name: str, path: str | None, spec: Spec, stored: Manifest | None) -> Opened:
     folds, group = (spec.folds, spec.group) if name in spec.datasets else (None, None)
     before = stored.data.get(name) if stored and not (folds or group) else None
     dataset = load_dataset(name, path, before.fingerprint if before else None)

@@ -76,12 +76,13 @@ def make_manifest(
     Raises:
         InputError: The spec is invalid, or cannot run on this data.
     """
-    named = read_spec(source, overrides)
+    read = partial(read_spec, source, overrides, begun_with=stored.spec["preset"] if stored else None)
+    named = read()
     open_once = cache(partial(open_data, spec=named.spec, stored=stored))
     paths = _data_paths(named.spec, data)
     defaults = _defaults(named, {name: _first(open_once(name, paths[name])) for name in named.spec.datasets}, stored)
     if not defaults.items() <= named.spec.settings.items():  # the task also decides the preset's values
-        named = read_spec(source, overrides, defaults)
+        named = read(defaults)
     spec, probes = named.spec, named.spec.probed_settings()
     genotypes = {
         str(name): genotype

@@ -9,6 +9,7 @@ from typing import Any
 from pointsea.errors import InputError, unknown
 from pointsea.settings import Flat, flatten
 from pointsea.tune.origins import with_inherited
+from pointsea.tune.preset_choice import GENERAL_PRESET, default_preset, implied_settings
 from pointsea.tune.space import flatten_space
 from pointsea.tune.spec import Spec
 from pointsea.yaml_file import read_yaml
@@ -34,7 +35,10 @@ def built_ins() -> list[str]:
 
 
 def read_spec(
-    source: SpecSource, overrides: Mapping[str, Any] | None = None, defaults: Flat | None = None
+    source: SpecSource,
+    overrides: Mapping[str, Any] | None = None,
+    defaults: Flat | None = None,
+    begun_with: str | None = None,
 ) -> NamedSpec:
     """Read and check a spec, without opening its data.
 
@@ -42,6 +46,8 @@ def read_spec(
         source: A YAML file, a built-in's name or a dict.
         overrides: Changes by dotted name, as `--set` gives them. A setting that is given here is no longer explored.
         defaults: The settings that suit its data, such as `task`. They apply unless the spec gives others.
+        begun_with: The preset of the sweep in the folder, if there is one. If that is `cpu`, which used to be the
+            default for all data, a spec that names no preset keeps it.
 
     Raises:
         InputError: The spec cannot be read or is invalid. The message names what is wrong.
@@ -68,7 +74,9 @@ def read_spec(
     raw = _override(raw, overrides)
     _check_sections(raw)
     raw = with_inherited(raw, folder)
-    spec = Spec.parse(raw, {"task": "classification"} | (defaults or {}))
+    defaults = {"task": "classification"} | (defaults or {})
+    raw = {"preset": begun_with if begun_with == GENERAL_PRESET else default_preset(raw, defaults), **raw}
+    spec = Spec.parse(raw, defaults | implied_settings(raw, defaults, folder))
     sections = [raw.get("settings", {}), *raw.get("methods", {}).values()]
     return NamedSpec(spec, name, folder, frozenset(key for section in sections for key in flatten(section)))
 

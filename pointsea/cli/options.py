@@ -21,7 +21,13 @@ Set = Annotated[
 Address = Annotated[
     str | None, Option(metavar="RAY", help="Use this Ray cluster (auto on its head node) instead of a local Ray.")
 ]
-Preset = Annotated[str, Option(help="Start every setting from this preset: tiny, cpu, fast, staged or paper.")]
+Preset = Annotated[
+    str | None,
+    Option(
+        help="Start every setting from this preset: tiny, cpu, fast or paper. "
+        "By default it is fast for your own data, and cpu for a built-in dataset."
+    ),
+]
 Seed = Annotated[int, Option(help="Seed every random draw with this number.")]
 Device = Annotated[str, Option(help="Run on this device: cpu, cuda, cuda:N, or auto for a GPU if there is one.")]
 Threads = Annotated[int | None, Option(help="Use this many CPU threads. By default PyTorch chooses.")]

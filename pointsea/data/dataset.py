@@ -1,5 +1,6 @@
 """`Dataset` is a prepared dataset: memory-mapped arrays, their splits, and the batches that are cut from them."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -77,6 +78,12 @@ class Dataset:
     def sizes(self) -> Ids:
         """Each sample's number of points, [S]."""
         return np.diff(self.offsets)
+
+    @cached_property
+    def scales_fingerprint(self) -> str | None:
+        """A hash of `scales`, which `fingerprint` leaves out, or None if no sample was scaled."""
+        scales = np.array([scale or 0 for scale in self.scales], "<f4")  # as precise as the points are
+        return hashlib.sha256(scales.data).hexdigest()[:16] if scales.any() else None
 
     @property
     def has_normals(self) -> bool:

@@ -59,6 +59,8 @@ class DataRecord(BaseModel):
 
     path: str | None
     fingerprint: str
+    scales: str | None = None
+    """A hash of the clouds' real sizes, if they were scaled to one size. Release 0.1.0 recorded none."""
     synthetic: bool
     held_out: Literal["test", "val"] = "test"
     """The split that gives the final scores. It is `val` if the dataset has no test labels."""

@@ -25,6 +25,8 @@ from pointsea.training.problem import Problem
 GenotypeJson = dict[str, Any]
 Finished = Mapping[str, Sequence[Run]]
 """The records of the earlier rounds' pieces, by the round's name and in order. Pieces that failed are left out."""
+Stated = Mapping[str, Sequence[Any]]
+"""Every value that a spec gives each setting, fixed or varied, by its dotted name. None has been checked yet."""
 
 
 class RoundPlan(NamedTuple):
@@ -94,7 +96,7 @@ class Space[SettingsT: Settings](Presenter, ABC):
     settings: type[SettingsT]
     """The class of its settings."""
     presets: Mapping[str, Flat]
-    """Values for all settings that have no default, by the preset's name. `cpu` is used unless a spec names another."""
+    """Values for all settings that have no default, by the preset's name. A plug-in's default preset is `cpu`."""
     task_presets: Mapping[tuple[str, str], Flat] = {}
     """The values that a task changes in a preset, by the names of the preset and the task."""
     named_genotypes: Mapping[str, GenotypeJson]
@@ -124,6 +126,18 @@ class Space[SettingsT: Settings](Presenter, ABC):
         Memory is checked with it before a sweep starts. By default it is a random one.
         """
         return self.random_genotype(settings, problem)
+
+    def implied_settings(self, preset: Flat, stated: Stated, genotypes: Sequence[GenotypeJson]) -> Flat:
+        """Return the values that must replace a preset's for a spec's own settings and genotypes to work.
+
+        They hold for the whole sweep, and never replace what the spec states. By default there are none.
+
+        Args:
+            preset: The preset's values for the task.
+            stated: The spec's own values.
+            genotypes: The genotypes of this space that the spec gives.
+        """
+        return {}
 
     def adapted_genotype(self, genotype: GenotypeJson, settings: SettingsT) -> GenotypeJson:
         """Return a given genotype in the form that `network` builds under these settings, for a trial's record.

@@ -3,6 +3,7 @@
 from torch import nn
 
 from pointsea.data.about import About
+from pointsea.tasks.normals import Normals
 from pointsea.tasks.task import Output
 from pointsea.training.model import Model
 from pointsea.training.problem import Problem
@@ -11,10 +12,11 @@ from pointsea.training.problem import Problem
 def about_after(trained: Model, problem: Problem) -> About:
     """Describe the data for a model that starts from `trained`, so that its network gets clouds the same way up.
 
-    Inputs are not turned for a task whose outputs may be directions, as those would have to be turned back.
+    Predicted normals are turned back. Inputs are not turned for a plug-in's task whose outputs may be directions.
     """
     about, up = problem.dataset.about, trained.about.network_up or trained.about.up
-    return about.model_copy(update={"network_up": up}) if up != about.up and problem.task.turns_votes else about
+    can_turn = problem.task.turns_votes or isinstance(problem.task, Normals)
+    return about.model_copy(update={"network_up": up}) if up != about.up and can_turn else about
 
 
 def _predicts_the_same(model: Model, trained: Model) -> bool:

@@ -10,9 +10,10 @@ from pointsea.data.about import About
 from pointsea.data.batch import Batch
 from pointsea.errors import InputError
 from pointsea.settings import Settings
+from pointsea.tasks.normals import Normals
 from pointsea.tasks.task import Task
 from pointsea.training.machine import borrowed_process
-from pointsea.training.network import TaskNetwork, turned_for_network
+from pointsea.training.network import TaskNetwork, turned_for_network, turned_up
 
 
 class Model(nn.Module):
@@ -61,7 +62,7 @@ class Model(nn.Module):
             ValueError: `clouds` has the wrong shape, or `categories` is needed and missing.
         """
         if isinstance(clouds, Batch):
-            return self.network(turned_for_network(clouds, self.about))
+            return self._outputs(clouds)
         if clouds.ndim != 3 or clouds.shape[2] != self.task.channels or clouds.numel() == 0:
             raise ValueError(f"clouds must be [clouds, points, {self.task.channels}], not {list(clouds.shape)}")
         count, size, _ = clouds.shape
@@ -69,8 +70,14 @@ class Model(nn.Module):
             raise ValueError("part segmentation needs `categories`: each cloud's place in `model.about.classes`")
         labels = clouds.new_zeros(count, dtype=torch.int64) if categories is None else categories
         batch = Batch(clouds.flatten(0, 1), tuple(size * n for n in range(count + 1)), labels)
-        outputs = self.network(turned_for_network(batch, self.about))
+        outputs = self._outputs(batch)
         return outputs.unflatten(0, (count, size)) if self.task.framing.per_point else outputs
+
+    def _outputs(self, batch: Batch) -> Tensor:
+        """Run the network on clouds the way up that it knows, and turn any normals that it predicts back."""
+        outputs: Tensor = self.network(turned_for_network(batch, self.about))
+        is_turned = self.about.network_up is not None and isinstance(self.task, Normals)
+        return turned_up(outputs, self.about.up) if is_turned else outputs
 
     def for_task(self, task: str) -> Self:
         """Return a copy on the CPU for another task that has the same layers, as classification and retrieval do."""

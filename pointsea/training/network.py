@@ -36,6 +36,12 @@ class TaskNetwork(nn.Module):
         """
 
 
+def turned_up(vectors: Tensor, up: str | None) -> Tensor:
+    """Give vectors [N, 3] the quarter turn about x that makes `up`, y or z, the vertical in place of the other."""
+    x, y, z = (vectors[:, column : column + 1] for column in range(3))
+    return torch.cat([x, z, -y] if up == "y" else [x, -z, y], 1)
+
+
 def turned_for_network(batch: Batch, about: About) -> Batch:
     """Return the batch with `about.network_up` pointing up, if that is set. Normals among the inputs turn too."""
     if about.network_up is None:
@@ -43,10 +49,7 @@ def turned_for_network(batch: Batch, about: About) -> Batch:
     vectors = 2 if tuple(about.inputs or ())[:3] == NORMALS else 1
 
     def turned(points: Tensor) -> Tensor:
-        parts = []
-        for first in range(0, 3 * vectors, 3):  # a quarter turn about x, as in `prepare.upright`
-            x, y, z = (points[:, column : column + 1] for column in range(first, first + 3))
-            parts += [x, z, -y] if about.network_up == "y" else [x, -z, y]
+        parts = [turned_up(points[:, first : first + 3], about.network_up) for first in range(0, 3 * vectors, 3)]
         return torch.cat([*parts, points[:, 3 * vectors :]], 1)
 
     return batch.with_points(turned)

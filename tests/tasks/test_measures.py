@@ -8,7 +8,7 @@ import trimesh
 import pointsea
 from pointsea import InputError
 from pointsea.api.sweeps import plan
-from pointsea.data.sources.cache import load_dataset
+from pointsea.data.sources.cache import load_dataset, load_recorded
 from pointsea.training.problem import Problem
 from pointsea.tune.spec_file import read_spec
 from tests.helpers import run_here, tiny_spec, write_scenes
@@ -89,3 +89,22 @@ def test_measures_that_mean_nothing_are_refused(tmp_path):
     ):
         with pytest.raises(InputError, match=message):
             plan(spec, None, None)
+
+
+def test_files_that_were_only_rescaled_are_not_the_data_that_a_sweep_began_with(tmp_path):
+    folder, out = write_sizes(tmp_path / "data"), tmp_path / "run"
+    spec = tiny_spec(folder, settings={"channels": "size", "genotype": "fixed"})
+    run_here(spec, out)
+    ((key, record),) = plan(spec, None, None, out).data.items()
+    file = folder / "small" / "small0.npy"
+    np.save(file, 4 * np.load(file))  # a power of two leaves every bit of the scaled points as it was
+
+    assert load_dataset(key, folder).fingerprint == record.fingerprint
+    for go_on in (
+        lambda: plan(spec, None, None, out),
+        lambda: pointsea.resume(out),
+        lambda: load_recorded(key, record),
+    ):
+        with pytest.raises(InputError, match="its clouds were rescaled"):
+            go_on()
+    assert load_recorded(key, record.model_copy(update={"scales": None})).names  # as release 0.1.0 recorded it

@@ -53,7 +53,7 @@ def test_new_classes_are_learned_and_a_frozen_body_stays(first, other, tmp_path,
     assert new.trained_on > old.trained_on
     assert list(new.predict([other / "rod" / "rod2.npy", other / "ball" / "ball2.npy"])["class"]) == ["rod", "ball"]
     parts = {name.partition(".")[0] for name in changed(first, tmp_path)}  # BatchNorm's statistics are among them
-    assert parts == ({"head"} if freeze else {"stem", "cells", "head"})
+    assert parts == ({"head"} if freeze else {"entrances", "stages", "head"})
 
 
 @pytest.mark.parametrize("renamed", [False, True])
@@ -101,6 +101,22 @@ def test_the_network_gets_clouds_the_way_up_that_it_knows(tmp_path, before, afte
     )
 
 
+@pytest.mark.parametrize(("before", "after"), [("y", "z"), ("z", "y")])
+def test_normals_are_predicted_the_way_up_that_the_network_knows_and_turned_back(tmp_path, before, after):
+    xyz, normals = np.random.default_rng(0).normal(size=(2, 12 * 40, 3))
+    models = []
+    for up in (before, after):
+        points = np.hstack([upright(xyz, before, up), upright(normals, before, up)]).reshape(12, 40, 6)
+        data = pointsea.Clouds(points, [0, 1] * 6, channels="normals", up=up)
+        start = {"retrain.init": tmp_path / before} if models else TINY | {"genotype": "fixed"}
+        overrides = BRIEFLY | start | {"task": "oriented-normals"}
+        pointsea.train("own", tmp_path / up, data=data, overrides=overrides, quiet=True)
+        models.append((pointsea.load_model(tmp_path / up), torch.tensor(points[:1, :, :3], dtype=torch.float32)))
+    models[1][0].network.load_state_dict(models[0][0].network.state_dict())
+    known, tuned = (model(cloud)[0].detach().numpy() for model, cloud in models)
+    np.testing.assert_allclose(tuned, upright(known, before, after), atol=1e-5)
+
+
 def test_a_network_for_clouds_cannot_label_points(first, tmp_path):
     with pytest.raises(InputError, match="it is for classification"):
         pointsea.train(
@@ -140,3 +156,10 @@ def test_a_pids_model_for_parts_learns_other_categories(tmp_path):
     pointsea.train("halves", tmp_path / "next", data=data, overrides=overrides, quiet=True)
     assert pointsea.load_model(tmp_path / "next").classes == ["bottom", "top"]
     assert {name.partition(".")[0] for name in changed(tmp_path / "first", tmp_path / "next")} == {"hidden", "output"}
+
+
+def test_a_stacked_model_keeps_its_skeleton_under_the_preset_fast(clouds, other, tmp_path):
+    pointsea.train("clouds", tmp_path / "old", data=clouds, genotype="fixed", preset="cpu", overrides=TINY, quiet=True)
+    overrides = BRIEFLY | {"retrain.init": tmp_path / "old"}
+    pointsea.train("other", tmp_path / "new", data=other, preset="fast", overrides=overrides, quiet=True)
+    assert {name.partition(".")[0] for name in changed(tmp_path / "old", tmp_path / "new")} == {"stem", "cells", "head"}

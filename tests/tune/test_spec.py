@@ -22,7 +22,8 @@ samples: 3
 
 @pytest.mark.parametrize("name", built_ins())
 def test_built_ins_are_valid(name):
-    assert read_spec(name).spec.preset == ("cpu" if name == "quickstart" else name.rpartition("-")[2])
+    form = name.rpartition("-")[2]
+    assert read_spec(name).spec.preset == {"quickstart": "cpu", "staged": "fast"}.get(form, form)
 
 
 def test_a_bare_name_follows_the_preset():

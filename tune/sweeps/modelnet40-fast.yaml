@@ -1,4 +1,4 @@
-# Three searches on ModelNet40, each retrained with downsampling on the whole training set.
+# Three searches on ModelNet40, each retrained in the staged skeleton on the whole training set.
 preset: fast
 datasets: [modelnet40]
 settings: {retrain.refit: true}

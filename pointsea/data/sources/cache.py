@@ -58,8 +58,23 @@ def load_dataset(name: str, path: str | Path | None = None, fingerprint: str | N
 def load_recorded(key: str, record: DataRecord) -> Dataset:
     """Open the entry `key` of a sweep's data, with the splits of its fold and its `group`.
 
-    The caller must compare the fingerprints. It raises what `load_dataset` does.
+    The caller must compare the fingerprints. It raises what `load_dataset` and `refuse_rescaled` do.
     """
+    dataset = _with_recorded_splits(key, record)
+    refuse_rescaled(key, dataset, record)
+    return dataset
+
+
+def refuse_rescaled(key: str, dataset: Dataset, record: DataRecord) -> None:
+    """Raise InputError if the dataset differs from a sweep's record of it only in the real sizes of its clouds.
+
+    Scaling into the unit sphere hides such a change from the fingerprint, but `size` and `height` would show it.
+    """
+    if dataset.fingerprint == record.fingerprint and record.scales not in (None, dataset.scales_fingerprint):
+        raise InputError(f"{record.name(key)} is not the data that the sweep began with: its clouds were rescaled")
+
+
+def _with_recorded_splits(key: str, record: DataRecord) -> Dataset:
     if record.fold is None and record.group is None:
         return load_dataset(key, record.path, record.fingerprint)
     dataset = load_dataset(record.name(key), record.path)

@@ -38,7 +38,8 @@ class PointSeaNetPresenter(Presenter):
     def search_stages(self, trial: Trial) -> dict[str, Run | None]:
         """The stage `search` is the supernet's training, and `heats` is the successive halving that may follow it."""
         if not trial.plan.rounds:
-            return {"search": trial.search}
+            has_no_supernet = trial.search is not None and trial.search.settings.get("search.supernet") is False
+            return {"search": None, "heats": trial.search} if has_no_supernet else {"search": trial.search}
         return {"search": next(iter(trial.pieces.values()), None), "heats": trial.search}
 
     def search_metrics(self, trial: Trial) -> dict[str, float | None]:

@@ -1,20 +1,23 @@
 """PointSeaNet as a search space."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from pointsea.ops import dag
+from pointsea.settings import Flat
 from pointsea.spaces.network import TaskNetwork
 from pointsea.spaces.pointseanet.genotype import NAMED, NODES, parse_genotype
 from pointsea.spaces.pointseanet.halving import SuccessiveHalving, rung_sizes
+from pointsea.spaces.pointseanet.implied import implied_sizes, implied_skeleton
 from pointsea.spaces.pointseanet.presenter import PointSeaNetPresenter
 from pointsea.spaces.pointseanet.presets import PRESETS, TASK_PRESETS
 from pointsea.spaces.pointseanet.sampling import draw_finalists, uniform
 from pointsea.spaces.pointseanet.search import BilevelSearch, final_weights
 from pointsea.spaces.pointseanet.settings import PointSeaNetSettings
 from pointsea.spaces.pointseanet.skeletons import build_network
-from pointsea.spaces.space import Finished, GenotypeJson, RoundPlan, Space, Work
+from pointsea.spaces.space import Finished, GenotypeJson, RoundPlan, Space, Stated, Work
 from pointsea.tasks.task import Task
 from pointsea.training.problem import Problem
 
@@ -25,6 +28,7 @@ class PointSeaNet(PointSeaNetPresenter, Space[PointSeaNetSettings]):
     """With one finalist, training the supernet is the whole search.
 
     With more, the supernet is a round of one piece, which searches may share, and successive halving is the conclusion.
+    Without `search.supernet`, that halving is the whole search, and its finalists are drawn uniformly.
     """
 
     settings = PointSeaNetSettings
@@ -52,6 +56,10 @@ class PointSeaNet(PointSeaNetPresenter, Space[PointSeaNetSettings]):
         form = {"blocks": ["conv0"] * search.blocks} if search.skeleton == "staged" else {"cell": cell}
         return self.read_genotype(form | {"convs": [{"pairs": pairs, "aggregation": search.aggregation}]})
 
+    def implied_settings(self, preset: Flat, stated: Stated, genotypes: Sequence[GenotypeJson]) -> Flat:
+        skeleton = implied_skeleton(stated, genotypes)
+        return skeleton | implied_sizes(self.settings.defaults() | preset | skeleton, stated)
+
     def adapted_genotype(self, genotype: GenotypeJson, settings: PointSeaNetSettings) -> GenotypeJson:
         if settings.retrain.skeleton == "staged":
             return parse_genotype(genotype).as_chain().model_dump(mode="json")
@@ -59,7 +67,7 @@ class PointSeaNet(PointSeaNetPresenter, Space[PointSeaNetSettings]):
 
     def rounds(self, settings: PointSeaNetSettings) -> list[RoundPlan]:
         supernet = RoundPlan("supernet", 1, settings.of_round("supernet"), "search")
-        return [supernet] if settings.search.finalists > 1 else []
+        return [supernet] if settings.search.supernet and settings.search.finalists > 1 else []
 
     def piece(
         self, settings: PointSeaNetSettings, problem: Problem, round_name: str, number: int, finished: Finished
@@ -70,7 +78,8 @@ class PointSeaNet(PointSeaNetPresenter, Space[PointSeaNetSettings]):
         search, random = settings.search, np.random.default_rng([problem.seed, 1])  # unrelated to a random genotype's
         if search.finalists == 1:
             return BilevelSearch(search, problem)
-        finalists = draw_finalists(final_weights(finished["supernet"][0]), search, random, search.finalists)
+        weights = final_weights(finished["supernet"][0]) if search.supernet else uniform(search)
+        finalists = draw_finalists(weights, search, random, search.finalists, strongest=search.supernet)
         return SuccessiveHalving(search, finalists, problem)
 
     def closing_steps(self, settings: PointSeaNetSettings) -> float:
