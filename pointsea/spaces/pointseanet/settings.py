@@ -15,7 +15,9 @@ from pointsea.spaces.pointseanet.genotype import EDGES, MAX_BLOCKS, Convolution,
 _MAX_WIDTH = 2048
 # The settings that only one skeleton has.
 _SKELETON_OF = dict.fromkeys(("graph", "relative"), "stacked")
-_SKELETON_OF |= dict.fromkeys(("depth", "bottleneck", "blocks"), "staged")
+_SKELETON_OF |= dict.fromkeys(("depth", "bottleneck", "blocks", "align", "positions", "head"), "staged")
+
+_OF_SUPERNET = [f"search.{name}" for name in "epsilon epsilon_greedy arch_lr arch_warmup arch_weight_decay".split()]
 
 
 class Shape(base.Recipe):
@@ -27,6 +29,12 @@ class Shape(base.Recipe):
     """In the staged skeleton, how many times each stage repeats the genotype's blocks."""
     bottleneck: Annotated[int, Added] = Field(1, ge=1, le=16)
     """In the staged skeleton, the factor by which a searched convolution is narrower than its stage."""
+    align: Annotated[bool, Added] = False
+    """In the staged skeleton, whether each cloud is first turned onto its principal axes."""
+    positions: Annotated[Literal["max", "moments", "first", "edges"], Added] = "max"
+    """In the staged skeleton, how a stage encodes its neighbours' positions."""
+    head: Annotated[int | None, Added] = Field(None, ge=1, le=_MAX_WIDTH)
+    """In the staged skeleton, the width of a head with an output for each point. By default it follows the labels."""
     cells: int = Field(ge=1, le=64)
     """The number of cells in the network or, in the staged skeleton, of stages."""
     width: int = Field(ge=1, le=_MAX_WIDTH)
@@ -73,6 +81,8 @@ class Shape(base.Recipe):
 class SearchSettings(base.SearchRecipe, Shape):
     """The settings of the search. Its recipe trains the supernet, which holds every candidate operation at once."""
 
+    supernet: Annotated[bool, Added] = True
+    """Whether a supernet is trained to draw the finalists from. If not, they are drawn uniformly."""
     epsilon: Fraction = 0.5
     """The chance that a pair takes a random association, not its strongest, when the weights are trained."""
     epsilon_greedy: bool = True
@@ -132,6 +142,8 @@ class SearchSettings(base.SearchRecipe, Shape):
     def _convs_fit(self) -> Self:
         if self.skeleton == "staged" and self.min_convs > self.blocks:
             raise ValueError(f"min_convs ({self.min_convs}) is above the number of blocks ({self.blocks})")
+        if not self.supernet and self.finalists == 1:
+            raise ValueError("without a supernet, finalists must be above 1. For a single draw, set genotype=random")
         return self
 
 
@@ -156,6 +168,8 @@ class PointSeaNetSettings(base.Settings):
         if self.genotype == "random" and key in ("search.k", "search.bottleneck"):
             return self.search.max_cost is not None  # a genotype's cost depends on both
         if name == "patch" and getattr(self, stage).stem_stride == 1:
+            return False
+        if key in _OF_SUPERNET and not self.search.supernet:
             return False
         conditions = {"search.epsilon": self.search.epsilon_greedy, "search.heat_steps": self.search.finalists > 1}
         return super().applies(key) and conditions.get(key, True)
