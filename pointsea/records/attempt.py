@@ -83,6 +83,11 @@ class Attempt:
         self.update(state="complete", **changes)
         self.delete_checkpoints(keep=(self.loaded_checkpoint,))
 
+    def pause(self, **changes: object) -> None:
+        """Record that the run waits at a rung, and keep only its last checkpoint."""
+        self.update(state="paused", **changes)
+        self.delete_checkpoints(keep=(self.loaded_checkpoint,))
+
     def _files_so_far(self) -> list[str]:
         """Return the names of the files of this and earlier attempts."""
         names = self.store.names(self._run_folder)

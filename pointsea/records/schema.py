@@ -2,7 +2,8 @@
 
 A *sweep* tries a number of *configs*, each of which is one choice of settings. A config has a *trial* for each dataset,
 fold and seed. A trial is a *search* for an architecture, which trials may share, and then a retraining. A search may
-begin with *rounds*, each made of *pieces*: jobs that can run at the same time.
+begin with *rounds*, each made of *pieces*: jobs that can run at the same time. With successive halving, a retraining
+pauses at *rungs*, and a *leg* is its training from one to the next.
 """
 
 import json
@@ -19,9 +20,10 @@ FORMAT = 1
 
 Direction = Literal["max", "min"]
 Stage = Literal["search", "retrain"]
-State = Literal["complete", "pruned", "failed", "pending", "running"]
+State = Literal["complete", "paused", "pruned", "refused", "failed", "pending", "running"]
 Precision = Literal["fp32", "bf16"]
 Quantity = Literal["score", "params", "macs", "latency"]
+Cost = Literal["params", "macs", "latency"]
 Corruption = Literal["rotated", "jittered", "dropped"]
 
 CORRUPTIONS: tuple[Corruption, ...] = get_args(Corruption)
@@ -154,9 +156,30 @@ class Manifest(BaseModel):
         return {key: name for name in self.spec["datasets"] for key in names if names[key] == name}
 
     @property
+    def trials_a_config(self) -> int:
+        """The number of trials that each config has."""
+        return len(self.datasets) * len(self.spec["seeds"])
+
+    @property
     def trial_count(self) -> int:
-        """The number of trials, including those of configs that have not been proposed yet."""
-        return self.samples * len(self.datasets) * len(self.spec["seeds"])
+        """The number of trials of `samples` configs."""
+        return self.samples * self.trials_a_config
+
+    @property
+    def keeps_ledger(self) -> bool:
+        """Whether the sweep's folder has a `Ledger`, as `samples` alone does not say when the sweep ends."""
+        return any(self.spec.get(key) for key in ("halving", "limits", "total_minutes"))
+
+
+class Ledger(BaseModel):
+    """The contents of ledger.json: what the drivers of a sweep have counted so far."""
+
+    seconds: float = 0.0
+    """The time of all launches together. It is counted only while the spec has `total_minutes`."""
+    extra_configs: int = 0
+    """The number of configs that are tried beyond `samples`, in place of refused ones."""
+    ended: bool = False
+    """Whether the last launch found nothing left to do."""
 
 
 class Round(BaseModel):
@@ -195,6 +218,12 @@ class Config(BaseModel):
     trials: list[TrialPlan]
     pruned: str | None = None
     """Why the config was stopped early, if it was."""
+    refused: str | None = None
+    """Which limit the network of one of its trials is over, if any."""
+    rung: int = 0
+    """With successive halving, how often it has been promoted. Its trials train until they have one more `Rung`."""
+    final: bool = False
+    """Whether its last promotion was to the final training, which takes the time that the sweep has left."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -279,13 +308,23 @@ class Result(BaseModel):
     """By split: `val`, `test`, `test_voted`, and one such as `test_rotated` for each `Corruption`."""
 
 
+class Rung(BaseModel):
+    """Where a retraining stood at the end of a leg. Its steps and seconds count from the start of the training."""
+
+    steps: int
+    seconds: float
+    val_score: float | None
+    val_loss: float | None
+    """The mean squared error of the predicted probabilities (the Brier score), if the task predicts classes."""
+
+
 class Run(BaseModel, extra="allow"):
     """The contents of record.json: one attempt at a trial, at a piece of a search, or at a search's last step.
 
     Keys that are not fields belong to the search space. They are kept as they are, and `payload` returns them.
     """
 
-    state: Literal["pending", "running", "complete", "failed"]
+    state: Literal["pending", "running", "paused", "complete", "refused", "failed"]
     trial: str
     """The trial's id. For a shared search, it is that of the trial that ran it."""
     settings: Flat = {}
@@ -295,8 +334,15 @@ class Run(BaseModel, extra="allow"):
     genotype: dict[str, Any] | None = None
     result: Result | None = None
     other_seconds: float = 0.0
-    """The time spent on work that has no epochs."""
+    """The time spent on work that has no epochs, or on the epoch within which the last leg ended."""
     error: str | None = None
+    """Why it failed or was refused."""
+    cost: dict[Cost, float] = {}
+    """The network's costs, if the sweep needs them before it is trained."""
+    stops: list[int] = []
+    """The step at which each leg ends. It is recorded before the leg begins, so a resumed leg ends there too."""
+    rungs: list[Rung] = []
+    """The result of each leg that has ended."""
 
     @model_validator(mode="after")
     def _scores_follow_counts(self) -> Self:
@@ -311,8 +357,8 @@ class Run(BaseModel, extra="allow"):
 
     @property
     def finished(self) -> bool:
-        """Whether the run has ended, in success or in failure."""
-        return self.state in ("complete", "failed")
+        """Whether the run has ended, in success or in failure. A paused one has not."""
+        return self.state in ("complete", "refused", "failed")
 
     @property
     def payload(self) -> dict[str, Any]:

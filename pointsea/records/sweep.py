@@ -1,7 +1,7 @@
 """A sweep folder read into memory, and what follows from its records: states, objectives, the best config."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -10,10 +10,24 @@ from pointsea.errors import InputError
 from pointsea.records.attempt import RECORD, latest_attempts, latest_run
 from pointsea.records.damage import is_intact, load_intact
 from pointsea.records.lease import driver_is_live
-from pointsea.records.schema import Config, Epoch, Manifest, Objective, Quantity, Round, Run, Stage, State, TrialPlan
+from pointsea.records.schema import (
+    Config,
+    Epoch,
+    Ledger,
+    Manifest,
+    Objective,
+    Quantity,
+    Round,
+    Run,
+    Rung,
+    Stage,
+    State,
+    TrialPlan,
+)
 from pointsea.records.store import Location, Store
 
 MANIFEST, MODEL, GENOTYPE = "sweep.json", "model.safetensors", "genotype.json"
+LEDGER = "ledger.json"
 
 _DIGITS = 12  # means that agree to so many decimals are a tie
 
@@ -72,12 +86,24 @@ class Trial:
             return f"{planned.name} {planned.pieces - len(unfinished)}/{planned.pieces}"
         if self.stage == "search" and self.plan.rounds:
             return "the end of its search"
-        return f"{self.stage} epoch {len(self.stage_epochs)}/{self.config.settings[f'{self.stage}.epochs']}"
+        done, epochs = len(self.stage_epochs), self.config.settings[f"{self.stage}.epochs"]
+        if epochs is None:  # successive halving decides them
+            goal = "in its final training" if self.config.final else f"towards rung {self.config.rung + 1}"
+            return f"retrain epoch {done}, {goal}"
+        return f"{self.stage} epoch {done}/{epochs}"
+
+    @property
+    def rungs(self) -> list[Rung]:
+        """Its results at the rungs that it has reached. The end of a final training is not among them."""
+        return self.run.rungs[: self.config.rung + (not self.config.final)] if self.run else []
 
     @property
     def reason(self) -> str | None:
-        """Why it failed or was pruned."""
-        return self.config.pruned if self.state == "pruned" else self.run.error if self.run else None
+        """Why it failed, or was pruned or refused, or where it is paused."""
+        if self.state == "paused":
+            return f"at rung {len(self.rungs)}, after {self.rungs[-1].steps} steps"
+        error = self.run.error if self.run else None
+        return {"pruned": self.config.pruned, "refused": error or self.config.refused}.get(self.state, error)
 
     @property
     def search_seconds(self) -> float:
@@ -128,6 +154,8 @@ class Sweep:
     def __init__(self, location: Location, as_driver: bool = False) -> None:
         self.store = Store(location)
         self.manifest = read_manifest(self.store)
+        stored = load_intact(self.store, [LEDGER], Ledger)[0] if self.manifest.keeps_ledger else None
+        self.ledger = stored or Ledger()
         self.live = not as_driver and driver_is_live(self.store)
         names = [name for name in self.store.names("configs") if re.fullmatch(r"configs/\d+\.json", name)]
         configs = filter(None, load_intact(self.store, names, Config))
@@ -140,6 +168,25 @@ class Sweep:
         trained = [attempt for attempt, run in self._runs.values() if run.result and attempt.startswith("trials/")]
         unseen = {f"{attempt}/{MODEL}" for attempt in trained} - set(names)
         self._lost_models = unseen and unseen - set(self.store.names("trials"))
+
+    @property
+    def trial_count(self) -> int:
+        """The number of trials, with those that are still to be proposed. If time limits them, one config's count."""
+        configs = self.manifest.samples + self.ledger.extra_configs
+        if self.manifest.sampled and self.manifest.spec.get("total_minutes"):
+            configs = min(configs, len(self.configs) + (not (self.ledger.ended or self.finalists)))
+        return max(configs, len(self.configs)) * self.manifest.trials_a_config
+
+    @property
+    def finalists(self) -> list[Config]:
+        """The config that was chosen for the final training, after any that were chosen and then failed."""
+        return [config for config in self.configs.values() if config.final]
+
+    def save_ledger(self, **changes: object) -> None:
+        """Change some fields of the ledger, and write it if the sweep keeps one."""
+        self.ledger = self.ledger.model_copy(update=changes)
+        if self.manifest.keeps_ledger:
+            self.store.save(LEDGER, self.ledger)
 
     def save_config(self, config: Config) -> None:
         """Write a new or changed config, and keep `configs` in the order of their numbers."""
@@ -173,6 +220,10 @@ class Sweep:
             state = run.state
         elif config.pruned:
             state = "pruned"
+        elif config.refused:
+            state = "refused"
+        elif run and run.state == "paused" and len(run.rungs) > config.rung:
+            state = "paused"
         else:
             started = [run, *(piece for piece in pieces.values() if piece.trial == plan.id)]
             state = "running" if self.live and any(job and job.state == "running" for job in started) else "pending"
@@ -201,7 +252,7 @@ class Sweep:
     def state_of(self, config: Config) -> State:
         """Return a config's state, which is the worst of its trials' states."""
         states = {trial.state for trial in self.trials_of(config)}
-        order: tuple[State, ...] = ("failed", "pruned", "running", "pending", "complete")
+        order: tuple[State, ...] = ("refused", "failed", "pruned", "running", "pending", "paused", "complete")
         return next(state for state in order if state in states)
 
     @property
@@ -221,24 +272,44 @@ class Sweep:
             return getattr(result, quantity, None)
         return result.scores[split].metrics[self.score_name] if split in result.scores else None
 
-    def _mean(self, config: Config, quantity: Quantity, weights: dict[str, float], split: str) -> float | None:
-        """Average a quantity over seeds and folds, and then over datasets. Returns None unless every trial has it."""
+    def excess(self, config: Config) -> float:
+        """Return the config's largest cost divided by that cost's limit, minus 1, or 0 if it is within the limits."""
+        limits = self.manifest.spec.get("limits", {})
+        costs = [trial.run.cost for trial in self.trials_of(config) if trial.run and trial.run.cost] if limits else []
+        return max([0.0, *(cost[name] / limit - 1 for cost in costs for name, limit in limits.items())])
+
+    def mean(
+        self, config: Config, value_of: Callable[[Trial], float | None], weights: dict[str, float] | None = None
+    ) -> float | None:
+        """Average a value over seeds and folds, and then over datasets. Returns None unless every trial has it.
+
+        The datasets have these `weights`, by default those of the sweep's score.
+        """
+        if weights is None:
+            scored = [objective.weights for objective in self.manifest.objectives if objective.quantity == "score"]
+            weights = {name: weight for each in scored for name, weight in each.items()}
         by_dataset: dict[str, list[float]] = {}
         for trial in self.trials_of(config):
-            if (value := self.quantity(trial, quantity, split)) is None:
+            if (value := value_of(trial)) is None:
                 return None
             by_dataset.setdefault(self.dataset_name(trial), []).append(value)
         return fmean([fmean(by_dataset[dataset]) for dataset in weights], list(weights.values()))
 
     def value(self, config: Config, objective: Objective) -> float | None:
         """Return a config's value of an objective, as Optuna sees it. A score is always the validation score."""
-        return self._mean(config, objective.quantity, objective.weights, "val")
+        return self.mean(config, lambda trial: self.quantity(trial, objective.quantity), objective.weights)
 
     def mean_score(self, config: Config, split: str = "val") -> float | None:
         """Return a config's score averaged over all seeds, folds and datasets, or None unless every trial has one."""
-        scored = [objective.weights for objective in self.manifest.objectives if objective.quantity == "score"]
-        by_dataset = {name: weight for weights in scored for name, weight in weights.items()}
-        return self._mean(config, "score", by_dataset, split)
+        return self.mean(config, lambda trial: self.quantity(trial, "score", split))
+
+    def rungs_reached(self, config: Config) -> int:
+        """Return the number of rungs that all of a config's trials have reached."""
+        return min(len(trial.rungs) for trial in self.trials_of(config))
+
+    def rung_score(self, config: Config, rung: int, weights: dict[str, float] | None = None) -> float | None:
+        """Return a config's `mean` validation score at a rung, counted from 0, or None unless every trial has one."""
+        return self.mean(config, lambda trial: trial.rungs[rung].val_score if trial.rungs[rung:] else None, weights)
 
     def _costs(self, config: Config) -> tuple[float, ...] | None:
         """Return a config's value of every objective, signed so that lower is better, or None if it lacks any."""
