@@ -30,6 +30,7 @@ def build_tables(merged: Merged) -> dict[str, pd.DataFrame]:
         "pooled": folds.pooled(merged),
         "epochs": frames.epochs(merged),
         "configs": frames.configs(merged),
+        "rungs": frames.rungs(merged),
         "ablations": ablations(merged),
         "candidates": searches.candidates(merged),
         "predictors": searches.predictors(merged),

@@ -1,4 +1,4 @@
-"""Turns the records into the tables `trials`, `scores`, `epochs` and `configs`. docs/formats.md lists their columns."""
+"""Turns the records into the tables `trials`, `scores`, `epochs`, `rungs` and `configs` of docs/formats.md."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -87,6 +87,17 @@ def epochs(merged: Merged) -> pd.DataFrame:
     return frame("epochs", columns)
 
 
+def rungs(merged: Merged) -> pd.DataFrame:
+    """Return a row for each rung that a trial has reached, numbered from 1, and for the end of a final training."""
+    rows = []
+    for seen in merged.observations:
+        trial, config = seen.trial, seen.trial.config
+        for number, rung in enumerate(trial.run.rungs if trial.run else ()):
+            row = {"sweep": seen.sweep, "trial": trial.plan.id, "config": config.number, "rung": number + 1}
+            rows.append(row | rung.model_dump() | {"final": config.final and number == config.rung})
+    return frame("rungs", rows)
+
+
 def configs(merged: Merged) -> pd.DataFrame:
     """Return a row for each config, with its means over seeds and datasets. The test scores of folds are pooled."""
     rows = []
@@ -96,6 +107,8 @@ def configs(merged: Merged) -> pd.DataFrame:
             state = sweep.state_of(config)
             row = {"sweep": name, "config": config.number, "changes": describe_changes(config.changes), "state": state}
             row |= {"best": config is best, "pareto": config.number in pareto, "controlled": not sweep.manifest.sampled}
+            if sweep.manifest.spec.get("halving") and (reached := sweep.rungs_reached(config)):
+                row |= {"rung": reached, "rung_score": sweep.rung_score(config, reached - 1)}
             if state == "complete":
                 group = merged.by_config[name, config.number]
                 results = [seen.result for seen in group if seen.result]
@@ -107,6 +120,7 @@ def configs(merged: Merged) -> pd.DataFrame:
 
 
 def best_first(sweep: Sweep, table: pd.DataFrame) -> pd.DataFrame:
-    """Sort one sweep's rows of `configs` by their validation scores. Those without one come last."""
-    order = list(dict.fromkeys([*(config.number for config in sweep.ranked()), *sweep.configs]))
+    """Sort one sweep's rows of `configs` by their validation scores. The others follow, the highest rung first."""
+    raced = table.dropna(subset="rung").sort_values(["rung", "rung_score"], ascending=[False, sweep.sign < 0])
+    order = list(dict.fromkeys([*(config.number for config in sweep.ranked()), *raced["config"], *sweep.configs]))
     return table.set_index(table["config"].to_numpy(int)).loc[order].reset_index(drop=True)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from pointsea.analysis.presenter import Presenter, presenter_of
@@ -110,6 +111,14 @@ def counted(observations: Iterable[Observation]) -> list[Observation]:
     return list(chosen.values())
 
 
+def _legs(halving: Flat, config: Config, minutes: float | None) -> str:
+    """Say how long successive halving lets a config train, as in `2+4+12 epochs`."""
+    unit = "seconds" if halving["seconds"] else "epochs"
+    rungs = halving[unit][: config.rung + (not config.final)]
+    text = "+".join(f"{high - low:g}" for low, high in pairwise([0, *rungs])) + f" {unit}"
+    return f"{text} and the rest of {minutes:g} minutes" if config.final else text
+
+
 def _covers(sweep: Sweep, other: Sweep) -> bool:
     """Return whether `other` is a copy of `sweep` that holds nothing that `sweep` lacks."""
     return sweep.manifest.id == other.manifest.id and all(
@@ -193,4 +202,6 @@ class Merged:
             settings["genotype"] += f"#{digest}"
         if "search.dataset" in settings:
             settings["search.dataset"] = self.dataset(sweep, settings["search.dataset"])
+        if halving := sweep.manifest.spec.get("halving"):  # so that trainings of different lengths are never pooled
+            settings["trained"] = _legs(halving, config, sweep.manifest.spec["total_minutes"])
         return settings

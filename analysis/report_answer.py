@@ -95,8 +95,8 @@ def _verdict(merged: Merged, name: str, best: Config | None) -> str:
     """Say which config the answer is about, and why."""
     sweep = merged.sweeps[name]
     states = [trial.state for trial in sweep.trials()]
-    unfinished = sweep.manifest.trial_count - len(states) + states.count("pending") + states.count("running")
-    caveat = f" {unfinished:,} of {sweep.manifest.trial_count:,} trials have not finished." if unfinished else ""
+    unfinished = sweep.trial_count - len(states) + states.count("pending") + states.count("running")
+    caveat = f" {unfinished:,} of {sweep.trial_count:,} trials have not finished." if unfinished else ""
     if best is None:
         return f"No complete config has a validation score, so none is chosen.{caveat}"
     if len(sweep.configs) == 1:

@@ -66,6 +66,11 @@ COLUMNS = {
         ("changes state", _TEXT),
         ("val_score test_score test_score_voted params macs latency", _FLOAT),
         ("best pareto controlled", _BOOL),
+        ("rung", _INT),
+        ("rung_score", _FLOAT),
+    ),
+    "rungs": _columns(
+        ("sweep trial", _TEXT), ("config rung steps", _INT), ("seconds val_score val_loss", _FLOAT), ("final", _BOOL)
     ),
     "ablations": _columns(
         ("table factor value dataset task split metric direction", _TEXT),

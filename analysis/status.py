@@ -23,8 +23,8 @@ class Status:
         name: The sweep's name, which is that of its spec file.
         folder: The sweep folder, as an absolute path or a URL.
         driver_running: Whether another process is running the sweep now.
-        counts: The number of trials that are `complete`, `pruned`, `failed`, `pending` and `running`. A state that no
-            trial has is left out.
+        counts: The number of trials that are `complete`, `paused`, `pruned`, `refused`, `failed`, `pending` and
+            `running`. A state that no trial has is left out.
         running: A line on how far each running trial has come, by the trial's id.
         trials: The `trials` table of docs/formats.md, with a row for each trial.
         configs: The `configs` table, the best on validation first.
@@ -35,6 +35,7 @@ class Status:
         best_outcomes: For each dataset, the best config's metrics and each class's scores.
         ensemble_size: The number of networks that `best_model` averages. It is 1 without `folds`.
         objectives: What the sweep optimises, out of `score`, `params`, `macs` and `latency`.
+        racing: Whether successive halving has yet to end, in which case paused trials may still go on.
     """
 
     name: str
@@ -49,12 +50,13 @@ class Status:
     best_outcomes: list[Outcome] = field(default_factory=list)
     ensemble_size: int = 1
     objectives: tuple[Quantity, ...] = ("score",)
+    racing: bool = False
 
     @property
     def succeeded(self) -> bool:
         """Whether no trial failed, and all of them ended unless the time budget was spent."""
         unfinished = self.counts.get("pending", 0) + self.counts.get("running", 0)
-        return not self.counts.get("failed") and (self.out_of_time or not unfinished)
+        return not self.counts.get("failed") and (self.out_of_time or not (unfinished or self.racing))
 
 
 def _position(trial: Trial) -> str:
@@ -63,14 +65,16 @@ def _position(trial: Trial) -> str:
     text = trial.position
     if epochs and epochs[-1].val_score is not None:
         text += f", val {epochs[-1].val_score:.4f}"
-    return text + (f", {epochs[-1].seconds * (total - len(epochs)) / 60:.1f} min left in this stage" if epochs else "")
+    if epochs and total:
+        text += f", {epochs[-1].seconds * (total - len(epochs)) / 60:.1f} min left in this stage"
+    return text
 
 
 def status_of(merged: Merged, out_of_time: bool = False) -> Status:
     """Return the status of the one sweep in `merged`."""
     ((name, sweep),), trials = merged.sweeps.items(), [observation.trial for observation in merged.observations]
     counts = Counter(trial.state for trial in trials)
-    counts["pending"] += sweep.manifest.trial_count - len(trials)
+    counts["pending"] += sweep.trial_count - len(trials)
     configs = frames.configs(merged)
     best = next((sweep.configs[number] for number in configs.loc[configs["best"], "config"]), None)
     model, ensemble_size = model_of(sweep, best) if best else (None, 1)
@@ -87,4 +91,5 @@ def status_of(merged: Merged, out_of_time: bool = False) -> Status:
         best_outcomes=outcomes(merged, name, best) if best else [],
         ensemble_size=ensemble_size,
         objectives=tuple(dict.fromkeys(objective.quantity for objective in sweep.manifest.objectives)),
+        racing=bool(sweep.manifest.spec.get("halving")) and not sweep.ledger.ended,
     )

@@ -173,11 +173,12 @@ def run_here(spec, folder):
     from pointsea.trial.runner import TrialRunner
 
     with scheduled(spec, folder) as schedule, borrowed_process(1):
-        while job := schedule.next_job(slots=1):
+        while (job := schedule.next_job(slots=1)) or (schedule.begin_final() and (job := schedule.next_job(slots=1))):
             for progress in TrialRunner(job, torch.device("cpu"), 1).run():
                 if not schedule.on_progress(job.id, progress):
                     break
             schedule.on_exit(job.id)
+        schedule.close()
     return Sweep(folder)
 
 

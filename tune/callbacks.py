@@ -115,7 +115,7 @@ class Reporter:
     def update(self, trial: Trial) -> None:
         """Report what the trial's records have gained. One that an earlier launch began is reported from its start."""
         recipients = self._recipients(trial)
-        if not (trial.run and recipients and (trial.run.epochs or _has_ended(trial))):
+        if not (trial.run and recipients and (trial.run.epochs or trial.rungs or _has_ended(trial))):
             return
         if (reported := self._running.get(trial.plan.id)) is None:
             reported = self._running[trial.plan.id] = _ReportedTrial(self._sweep, trial, recipients)
@@ -149,6 +149,9 @@ class Reporter:
             yield
             for trial in self.unreported():  # a config's waiting trials are pruned without a job ending
                 self.update(trial)
+            for trial in self._sweep.trials():  # only now is it known that these go no further
+                if trial.state == "paused" and trial.plan.id in self._running:
+                    self._end(trial.plan.id, failed=False)
         finally:
             for trial_id in list(self._running):
                 with suppress(PointseaError):  # whatever stopped the sweep says more
@@ -157,4 +160,4 @@ class Reporter:
 
 
 def _has_ended(trial: Trial) -> bool:
-    return trial.state in ("complete", "pruned", "failed")
+    return trial.state in ("complete", "pruned", "refused", "failed")

@@ -17,7 +17,7 @@ from pointsea.settings import Flat
 from pointsea.tune.space import MAX_GRID, grid
 from pointsea.tune.spec import Spec
 
-DEFAULT_SAMPLES = 10
+DEFAULT_SAMPLES, DEFAULT_TIMED_SAMPLES = 10, 1000
 
 _log = logging.getLogger(__name__)
 
@@ -56,10 +56,15 @@ def listed_configs(spec: Spec, most: int = MAX_GRID) -> list[Flat]:
     return list(islice(iter_configs(spec), most))
 
 
+def distinct_up_to(spec: Spec, wanted: int) -> int:
+    """Return `wanted`, or the number of different configs if that is smaller."""
+    return len(listed_configs(spec, wanted)) or wanted
+
+
 def count_samples(spec: Spec, asked: int | None) -> int:
     """Return how many configs a sweep will run: as many as were asked for, unless fewer different ones exist."""
-    wanted = asked or (DEFAULT_SAMPLES if spec.is_sampled else MAX_GRID)
-    available = len(listed_configs(spec, wanted)) or wanted
+    default = DEFAULT_TIMED_SAMPLES if spec.total_minutes else DEFAULT_SAMPLES
+    available = distinct_up_to(spec, asked or (default if spec.is_sampled else MAX_GRID))
     if asked and asked > available:
         _log.warning("There are only %d different configs, not %d, and none is repeated.", available, asked)
     return available
@@ -105,4 +110,4 @@ def make_config(spec: Spec, manifest: Manifest, number: int, changes: Flat) -> C
                     for step in registry.load("space", settings.method).rounds(settings)
                 ]
             trials.append(plan)
-    return Config(number=number, changes=changes, settings=settings.applicable(), trials=trials)
+    return Config(number=number, changes=changes, settings=spec.applicable(settings), trials=trials)

@@ -35,6 +35,7 @@ class Display:
         self._followers = [LiveCurves(schedule.sweep.store).update, *followers]
         self._due: dict[str, float] = {}  # for each job with epochs that followers have not seen, when to read them
         self._schedule, self._room = schedule, 1
+        self._is_timed = bool(schedule.spec.total_minutes and schedule.sweep.manifest.sampled)
         self._announced: tuple[int, str] | None = None
         self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
         name, note = (TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[note]}"))
@@ -69,7 +70,8 @@ class Display:
         if self._announced != (room, reservation):
             self._announced = room, reservation
             fits = f"{self._room} at a time" if room else "waiting for a node that has them"
-            self._console.print(f"{self._schedule.remaining} trials to run, each on {reservation}: {fits}")
+            count = "Trials" if self._is_timed else f"{self._schedule.remaining} trials"
+            self._console.print(f"{count} to run, each on {reservation}: {fits}")
 
     def on_progress(self, trial: str, now: Progress) -> None:
         """Move a job's bar, or print a line if an epoch has ended and there are no bars."""
@@ -96,6 +98,9 @@ class Display:
             self._durations.append(_duration(trial))
             score = self._schedule.sweep.quantity(trial, "score")
             outcome = "complete" + ("" if score is None else f", val {score:.4f}")
+        elif trial.state == "paused":
+            score = trial.rungs[-1].val_score
+            outcome = f"paused {trial.reason}" + ("" if score is None else f", val {score:.4f}")
         elif trial.state == "pending" or job_id != trial.plan.id:
             outcome = f"will continue from its checkpoint: {obstacle or 'its worker was lost'}"
         else:
@@ -107,11 +112,16 @@ class Display:
         """Move the whole sweep's bar, and return its note of the trials done and the time left."""
         remaining, total = self._schedule.remaining, self._schedule.total
         note = f"{total - remaining}/{total} trials"
-        if self._durations and remaining:
+        if self._is_timed:
+            spent, left = self._schedule.budget.seconds_spent, max(0.0, self._schedule.budget.seconds_left)
+            note = f"{total - remaining} trials, {_left(left)}"
+            self._bars.update(self._sweep_bar, completed=spent, total=spent + left, note=note)
+            return note
+        if self._durations and remaining and not self._schedule.spec.halving:
             begun = sum(now.fraction for now in self._schedule.active.values() if now and now.stage == "retrain")
             mean = sum(self._durations) / len(self._durations)
             note += f", about {_left(mean * (remaining - begun) / min(self._room, remaining))}"
-        self._bars.update(self._sweep_bar, completed=total - remaining, note=note)
+        self._bars.update(self._sweep_bar, completed=total - remaining, total=total, note=note)
         return note
 
 

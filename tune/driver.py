@@ -68,6 +68,7 @@ class _Driver(tune.Callback):
         if self.error:
             raise self.error
         self.schedule.lease.check()
+        self.schedule.budget.tick()
         self.reporter.on_step()
         if time.monotonic() - self._polled > _CLUSTER_POLL_SECONDS:
             nodes = list(resources.live_nodes().values())
@@ -148,10 +149,16 @@ def _stopping_on_signals(driver: _Driver) -> Iterator[None]:
             signal.signal(number, handler)
 
 
+def _reservation(schedule: Schedule, is_local: bool) -> resources.Reservation:
+    """Choose what a trial reserves. The trials of a final training have all the cores to themselves."""
+    manifest = schedule.sweep.manifest
+    at_once = manifest.trials_a_config if schedule.sweep.finalists else most_at_once(manifest)
+    return resources.reserve_in_cluster(schedule.spec.resources, at_once, can_grow=not is_local)
+
+
 def _checked_reservation(schedule: Schedule, is_local: bool) -> resources.Reservation:
     """Choose what a trial reserves, and check that every node can run a trial with it."""
-    asked = schedule.spec.resources
-    reservation = resources.reserve_in_cluster(asked, most_at_once(schedule.sweep.manifest), can_grow=not is_local)
+    reservation = _reservation(schedule, is_local)
     if is_local and not reservation.gpus:  # the driver has just checked the same machine and data
         check_memory_here(schedule.sweep, torch.device("cpu"))
         return reservation
@@ -170,7 +177,13 @@ def run_on_ray(schedule: Schedule, is_local: bool, callbacks: Sequence[tune.Call
         if schedule.remaining:
             with Display(schedule, quiet, [reporter.update]) as display:
                 reservation = _checked_reservation(schedule, is_local)
-                _run_experiment(_Driver(schedule, display, reservation, can_grow=not is_local, reporter=reporter))
+                # Jobs that wait for an autoscaler might begin after their time, so a timed race has none by default.
+                spec = schedule.spec
+                is_timed = spec.halving and spec.total_minutes and not spec.resources.max_concurrent
+                can_grow = not (is_local or is_timed)
+                _run_experiment(_Driver(schedule, display, reservation, can_grow, reporter))
+                while schedule.begin_final():  # again only if the winner fails
+                    _run_experiment(_Driver(schedule, display, _reservation(schedule, is_local), False, reporter))
 
 
 def _run_experiment(driver: _Driver) -> None:

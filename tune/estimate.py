@@ -112,9 +112,14 @@ def trial_times(
         device: The device that would train.
     """
 
-    def seconds(config: Config, stage: Stage, dataset: str) -> float:
-        passes = config.settings[f"{stage}.epochs"] * config.settings[f"{stage}.subset"]
+    def seconds(config: Config, stage: Stage, dataset: str, is_raced: bool = False) -> float:
         settings = spec.resolve(config.changes)
+        epochs = getattr(settings, stage).epochs
+        if spec.halving and is_raced:
+            if spec.halving.seconds:
+                return spec.halving.mean_length
+            epochs = spec.halving.mean_length
+        passes = epochs * config.settings[f"{stage}.subset"]
         problem = Problem.of(settings, dataset, datasets[dataset], device)
         draws = problem.task.framing(problem.dataset, getattr(settings, stage)).epoch_samples(
             problem.dataset.splits["train"]
@@ -141,6 +146,7 @@ def trial_times(
                 pieces.update(planned.piece_ids)
             row = {"trial": plan.id, "config": config.number, "dataset": plan.dataset, "seed": plan.seed}
             row |= {"changes": describe_changes(config.changes), "search_id": plan.search_id}
-            row |= {"search_seconds": search_seconds, "retrain_seconds": seconds(config, "retrain", plan.dataset)}
+            retrain_seconds = seconds(config, "retrain", plan.dataset, is_raced=True)
+            row |= {"search_seconds": search_seconds, "retrain_seconds": retrain_seconds}
             rows.append(row)
     return pd.DataFrame(rows)

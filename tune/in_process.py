@@ -38,6 +38,8 @@ def _refuse_sweep_keys(manifest: Manifest, search_only: bool) -> None:
             "time_budget_minutes keeps a sweep from beginning more configs, and cannot shorten one trial: "
             "lower search.epochs or retrain.epochs"
         )
+    if spec.halving or spec.total_minutes:
+        raise InputError("halving and total_minutes are for sweeps: to fit one training to a time, give --minutes")
     if spec.resources.model_dump(exclude_none=True):
         raise InputError("resources are what a sweep reserves on Ray: for one trial, give --threads and --device")
 

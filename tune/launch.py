@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -34,6 +35,8 @@ def resumed_manifest(folder: Location, data: DataPaths, samples: int | None, ove
             allowed = ", ".join(sorted(OPERATIONAL))
             raise InputError(f"{key} cannot change in a sweep that has begun: only {allowed} can")
     launch = read_spec({key: value for key, value in manifest.spec.items() if key in OPERATIONAL}, overrides).spec
+    if manifest.spec.get("total_minutes") and not launch.total_minutes:
+        raise InputError("a sweep that has total_minutes needs them to its end: give more, if it is to go on")
     spec = Spec.model_validate(manifest.spec | launch.model_dump(include=OPERATIONAL))
     samples = spec.samples if samples is None else samples
     if samples is not None and not manifest.samples <= samples <= MAX_GRID:
@@ -59,7 +62,7 @@ def _facts(manifest: Manifest) -> dict[str, Any]:
     facts = _with_defaults(spec.pop("settings"))
     spec["methods"] = {name: _with_defaults(settings) for name, settings in spec["methods"].items()}
     facts = {key: value for key, value in facts.items() if key not in spec["space"] or spec["space"][key]["when"]}
-    facts |= flatten({key: value for key, value in spec.items() if value != {}})
+    facts |= flatten({key: value for key, value in spec.items() if value not in ({}, None)})
     facts |= {f"the data of {name} (its fingerprint)": record.fingerprint for name, record in manifest.data.items()}
     facts["the order of the space"] = list(spec["space"])
     facts["the order of ablate"] = [f"{factor} {value}" for factor, rows in spec["ablate"].items() for value in rows]
@@ -101,6 +104,16 @@ def _merge(stored: Manifest, wanted: Manifest, location: str, announce: bool = F
     return stored.model_copy(update=changes)
 
 
+def _check_can_change(sweep: Sweep, wanted: Manifest) -> None:
+    """Raise InputError if a sweep with successive halving can no longer take the wanted size or time."""
+    before, minutes = sweep.manifest, wanted.spec.get("total_minutes")
+    if sweep.finalists and (wanted.samples, minutes) != (before.samples, before.spec["total_minutes"]):
+        raise InputError(
+            f"{sweep.store.location} has chosen its winner, so its samples and total_minutes cannot change. "
+            "`pointsea retrain` trains the winner for longer"
+        )
+
+
 def _check_usable(store: Store) -> None:
     """Raise InputError unless a new sweep can be written here without replacing a file of the user's."""
     probe = f"probe-{secrets.token_hex(4)}{PARTIAL}"
@@ -117,8 +130,13 @@ def _check_usable(store: Store) -> None:
 
 
 @contextmanager
-def open_sweep(folder: Location, manifest: Manifest) -> Iterator[Schedule]:
+def open_sweep(folder: Location, manifest: Manifest, started: float | None = None) -> Iterator[Schedule]:
     """Create or reopen a sweep folder, and yield its schedule. The folder's lease keeps other drivers out meanwhile.
+
+    Args:
+        folder: The sweep folder.
+        manifest: The sweep that it is to hold.
+        started: When the command began, by `time.monotonic`, so that preparing the data counts in `total_minutes`.
 
     Raises:
         InputError: The folder holds another sweep, or other files under the names that a sweep writes.
@@ -128,13 +146,17 @@ def open_sweep(folder: Location, manifest: Manifest) -> Iterator[Schedule]:
         _merge(stored, manifest, store.location, announce=True)  # refuse at once, not after waiting for the lease
     else:
         _check_usable(store)
+    asked = time.monotonic()
     with lease.Lease(store) as held:
+        started = (asked if started is None else started) + time.monotonic() - asked  # a wait for the lease is free
         stored = store.load(MANIFEST, Manifest)
         merged = _merge(stored, manifest, store.location) if stored else manifest
+        if stored and stored.spec.get("halving"):
+            _check_can_change(Sweep(folder), merged)
         store_clouds(store, merged.data)
         store.save(MANIFEST, merged)
         for name, content in manifest.init_files.items():
             if store.read(name) != content:
                 store.write(name, content)
         repair(sweep := Sweep(folder, as_driver=True))
-        yield Schedule(sweep, held)
+        yield Schedule(sweep, held, started)

@@ -55,6 +55,8 @@ def longer_manifest(
     settings = {
         key: value for key, value in spec.resolve(config.changes).flat().items() if not key.startswith("search.")
     }
+    if spec.halving:
+        settings["retrain.epochs"] = max(1, len(trials[0].stage_epochs))
     settings["retrain.epochs"] *= EPOCHS_FACTOR
     if settings["genotype"] not in registry.load("space", settings["method"]).named_genotypes:
         settings["genotype"] = sweep.store.where(trial_folder(trials[0].plan.id))

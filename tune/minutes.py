@@ -6,26 +6,23 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from itertools import cycle
 from typing import Any
 
-import numpy as np
 import torch
 
 from pointsea import registry
 from pointsea.data.dataset import Dataset
 from pointsea.errors import InputError, PointseaError
 from pointsea.models.model_file import ModelFile, parse_model
-from pointsea.ops.clock import median_seconds
-from pointsea.records.schema import CORRUPTIONS, Manifest, Stage
+from pointsea.records.schema import Manifest, Stage
 from pointsea.records.store import Location, Store
 from pointsea.records.sweep import MANIFEST
 from pointsea.settings import Flat, Settings, flatten
-from pointsea.training import machine, tensor_file
+from pointsea.training import machine
 from pointsea.training.learner import Learner
+from pointsea.training.pace import MOST_EPOCHS, epoch_end_seconds, scoring_seconds, step_seconds
 from pointsea.training.problem import Problem
 from pointsea.training.retrain import Retraining
-from pointsea.training.scoring import Scorer
 from pointsea.trial.runner import explain, load_same_data
 from pointsea.tune.configs import make_config
 from pointsea.tune.estimate import trial_times
@@ -34,43 +31,16 @@ from pointsea.tune.spec import Spec
 _SEARCH_SHARE = 1 / 3  # of the time, at the most, unless even the shortest search takes longer
 _START_SHARE = 1 / 4  # of the time, at the most, is charged for starting. Data and kernels are prepared only once
 _TIMING_SHARE = 1 / 100  # of the time goes to timing each stage's steps
-_TIMED_STEPS = 3, 200  # the fewest and the most
-_WRITE_SECONDS = 0.01  # to write a checkpoint and a record
 _TABLES_SECONDS = 1.0
-_MOST_EPOCHS = 2000  # the record of all epochs is written after each, so later epochs would take ever longer
 
 _log = logging.getLogger(__name__)
 
 
 def _seconds_a_cloud(learner: Learner, timing_seconds: float) -> float:
     """Return what each training cloud adds to an epoch, with the epoch's validation and checkpoint spread over them."""
-    device, steps = learner.problem.device, cycle(reversed(range(learner.steps_per_epoch)))
-
-    def step() -> None:  # of the last epoch, which is past any warm-up, whose steps may be cheaper
-        learner.step(learner.recipe.epochs - 1, next(steps))
-
-    def end_epoch() -> None:
-        learner.validate()
-        tensor_file.dump({key: module.state_dict() for key, module in learner.state.items()})
-
-    runs = int(np.clip(timing_seconds / median_seconds(step, 1, device), *_TIMED_STEPS))
-    epoch = learner.steps_per_epoch * median_seconds(step, runs, device) + median_seconds(end_epoch, 1, device)
+    epoch = learner.steps_per_epoch * step_seconds(learner, timing_seconds) + epoch_end_seconds(learner)
     clouds = len(learner.framing.epoch_samples(learner.problem.dataset.splits["train"])) * learner.recipe.subset
-    return (epoch + _WRITE_SECONDS) / clouds
-
-
-def _scoring_seconds(retraining: Retraining) -> float:
-    """Return the time of the scoring that ends a trial, scaled up from that of a few validation samples."""
-    problem, framing = retraining.problem, retraining.framing
-    sizes, splits = problem.dataset.sizes, problem.dataset.splits
-    sizes = sizes if framing.per_point else sizes.clip(max=framing.points)
-    few = splits["val"][: 1 + np.searchsorted(sizes[splits["val"]].cumsum(), 2 * framing.batch * framing.points)]
-    on_few, started = replace(problem, dataset=replace(problem.dataset, splits={"val": few})), time.perf_counter()
-    Scorer(retraining.model.eval(), on_few, framing).score("val")
-    seconds_a_point = (time.perf_counter() - started) / sizes[few].sum()
-    validation, test = sizes[splits["val"]].sum(), sizes[splits["test"]].sum()
-    passes = retraining.votes + len(CORRUPTIONS)
-    return float(seconds_a_point * (validation + passes * test if test else passes * validation))
+    return epoch / clouds
 
 
 class _Timer:
@@ -87,7 +57,7 @@ class _Timer:
         init = parse_model(ModelFile(manifest.init_files[copy], copy, None)) if copy else None
         retraining = Retraining(settings, genotype, problem, "", init)
         self.rates: dict[Stage, dict[int, float]] = {"retrain": {0: _seconds_a_cloud(retraining, timing_seconds)}}
-        self.closing_seconds = _scoring_seconds(retraining) * manifest.trial_count + _TABLES_SECONDS
+        self.closing_seconds = scoring_seconds(retraining) * manifest.trial_count + _TABLES_SECONDS
         if settings.genotype is None:
             problem, rounds = self._problem(settings, settings.search.dataset or first), space.rounds(settings)
             work = (
@@ -139,9 +109,9 @@ def _fitted_settings(manifest: Manifest, minutes: float, started: float, device:
             f"{minutes:g} minutes are too few: here even one epoch needs about "
             f"{shortest / 60 / (1 - _START_SHARE):.2g} in all. Give more, or {advice}"
         )
-    if (epochs := 1 + int(spare / (two - one))) > _MOST_EPOCHS:
-        _log.warning("Training for %d epochs, the most that are planned, will take less than that time.", _MOST_EPOCHS)
-    return changes | {"retrain.epochs": min(epochs, _MOST_EPOCHS)}
+    if (epochs := 1 + int(spare / (two - one))) > MOST_EPOCHS:
+        _log.warning("Training for %d epochs, the most that are planned, will take less than that time.", MOST_EPOCHS)
+    return changes | {"retrain.epochs": min(epochs, MOST_EPOCHS)}
 
 
 def check_minutes(minutes: object, overrides: object) -> None:

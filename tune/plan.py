@@ -98,6 +98,8 @@ def make_manifest(
                 if not stored:
                     refuse_leaking_validation(name, dataset, settings, stage)
                 warnings += preflight.check_stage(settings, stage, key, dataset, bool(spec.space) and samples > 1)
+    if spec.halving and "retrain.epochs" in named.given:
+        warnings.append("With halving, the rungs decide how long a config trains, and not retrain.epochs.")
     warnings += preflight.check_splits(spec, {name: _first(entries) for name, entries in opened.items()})
     for warning in dict.fromkeys(warnings):
         _log.warning("%s", warning)

@@ -3,7 +3,7 @@
 import logging
 
 from pointsea.records.attempt import Attempt, is_checkpoint, latest_attempts, latest_run
-from pointsea.records.schema import Run
+from pointsea.records.schema import Config, Run
 from pointsea.records.sweep import Sweep, trial_folder
 from pointsea.tune.configs import make_config
 from pointsea.tune.space import keep_applicable
@@ -31,12 +31,21 @@ def _restore_configs(sweep: Sweep, names: list[str]) -> None:
         runs = [latest[1] for folder in folders if (latest := latest_run(sweep.store, folder))]
         if settings := next((run.settings for run in runs if run.settings), None):
             changes = keep_applicable(spec.space, spec.settings, settings)
-            sweep.save_config(make_config(spec, sweep.manifest, number, changes))
+            sweep.save_config(_with_promotions(make_config(spec, sweep.manifest, number, changes), spec, runs))
             continue
         for folder in folders:  # nothing says what they ran, so they start afresh
             fresh = Run(state="pending", trial=folder.removeprefix("trials/"))
             Attempt(sweep.store, folder, fresh).delete_checkpoints()
             sweep.refresh_run(folder)
+
+
+def _with_promotions(config: Config, spec: Spec, runs: list[Run]) -> Config:
+    """Return a rebuilt config with the promotions that the records of its trials show."""
+    if spec.halving is None:
+        return config
+    legs, rungs = max(1, *(len(run.stops) for run in runs)), len(spec.halving.rungs)
+    ended_early = any(run.state == "complete" for run in runs) and bool(legs < rungs or spec.halving.final_share)
+    return config.model_copy(update={"rung": legs - 1, "final": legs > rungs or ended_early})
 
 
 def _reopen_lost_models(sweep: Sweep, names: list[str]) -> None:

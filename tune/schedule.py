@@ -5,38 +5,60 @@ and hold no resources, while one of them runs it.
 """
 
 import re
-import time
 from collections import Counter
 from itertools import islice
+from typing import TYPE_CHECKING
 
-from pointsea.errors import PointseaError
+from pointsea.errors import InputError, PointseaError
 from pointsea.records.attempt import Attempt
 from pointsea.records.lease import Lease
-from pointsea.records.schema import Run, TrialPlan
+from pointsea.records.schema import Config, Run, TrialPlan
 from pointsea.records.sweep import Sweep, Trial, search_folder, trial_folder
 from pointsea.settings import Flat
 from pointsea.training.progress import Progress
 from pointsea.trial.job import Job
-from pointsea.tune.configs import iter_configs, make_config
+from pointsea.tune.budget import Budget
+from pointsea.tune.configs import distinct_up_to, iter_configs, make_config
 from pointsea.tune.proposer import propose
 from pointsea.tune.pruning import reason_to_prune
 from pointsea.tune.spec import Spec
 
+if TYPE_CHECKING:
+    from pointsea.tune.race import Race
+
 MAX_FRUITLESS_STARTS = 5  # a job fails after so many starts in a row that reach no checkpoint
 SAME_FAILURES = 4  # so many configs, or searches, must fail alike before the sweep gives up
+MOST_REFUSALS = 50  # if so many of Optuna's configs are refused before any is accepted, the sweep gives up
+_MOST_EXTRA = 10  # refused configs are replaced up to so many times `samples`, beyond MOST_REFUSALS
 # Each config is a file, so a large grid's are written as they are needed: so many at a launch, then a few at a time.
 FIRST_CONFIGS, _NEXT_CONFIGS = 200, 10
+
+
+def _race_of(sweep: Sweep, spec: Spec) -> "Race | None":
+    if spec.halving is None:
+        return None
+    from pointsea.tune.race import Race  # it imports Optuna, which a single training does not need
+
+    return Race(sweep, spec, spec.halving)
 
 
 class Schedule:
     """The state of one launch of a sweep. A driver calls `next_job`, `on_progress` and `on_exit`, and runs the jobs.
 
+    Args:
+        sweep: The sweep's records.
+        lease: The lease on its folder.
+        started: When the launch's share of `total_minutes` began, by `time.monotonic`. By default it is now.
+
     Attributes:
         active: The latest progress of each job that has been handed out and has not ended, by its id.
+        budget: The time that is left.
     """
 
-    def __init__(self, sweep: Sweep, lease: Lease) -> None:
+    def __init__(self, sweep: Sweep, lease: Lease, started: float | None = None) -> None:
         self.sweep, self.lease, self.spec = sweep, lease, Spec.model_validate(sweep.manifest.spec)
+        self.budget, self._race = Budget(sweep, self.spec, started), _race_of(sweep, self.spec)
+        self._slots = 1
         self.active: dict[str, Progress | None] = {}
         self._pieces: dict[str, Job] = {}  # the active jobs that are pieces. Their trials stay in the queue
         self._plans = {plan.id: (config.number, plan) for config in sweep.configs.values() for plan in config.trials}
@@ -44,12 +66,15 @@ class Schedule:
         self._queue = {trial_id: None for trial_id, state in states.items() if state == "pending"}  # an ordered set
         self._fruitless = Counter[str]()
         self._failures: list[Trial] = []
-        self._any_complete = "complete" in states.values()
-        self._deadline = time.monotonic() + 60 * (self.spec.time_budget_minutes or float("inf"))
+        self._any_trained = not {"complete", "paused"}.isdisjoint(states.values())
         is_listing = not sweep.manifest.sampled and len(sweep.configs) < sweep.manifest.samples
         listed = islice(iter_configs(self.spec), sweep.manifest.samples) if is_listing else ()
         self._unwritten = ((number, changes) for number, changes in enumerate(listed) if number not in sweep.configs)
         self._add_listed(None if self.spec.ablate else FIRST_CONFIGS)
+        if self.spec.limits:
+            self._note_refusals(list(sweep.configs.values()))
+            self._check_limits_can_be_met()
+        sweep.save_ledger(ended=not self.remaining)
 
     def trial(self, trial_id: str) -> Trial:
         """Return a trial as the records now have it."""
@@ -66,17 +91,43 @@ class Schedule:
 
     @property
     def total(self) -> int:
-        return self.sweep.manifest.trial_count
+        """How many trials the sweep has, as far as is known. If time limits them, only those that are proposed."""
+        return self.sweep.trial_count if self._configs_to_come() else len(self._plans)
 
     @property
     def remaining(self) -> int:
-        """How many trials have not ended, with those of the configs that are still to come."""
-        return self.total - len(self._plans) + len(self._queue) + len(self.active) - len(self._pieces)
+        """How many trials have not ended or paused, with those that are still to come. If none, the sweep is over."""
+        trials = len(self._queue) + len(self.active) - len(self._pieces)
+        if self._configs_to_come():
+            return trials + max(self.sweep.manifest.trials_a_config, self.total - len(self._plans))
+        is_due = not trials and (self._promoted() or self._finalist())
+        return self.sweep.manifest.trials_a_config if is_due else trials
 
     @property
     def out_of_time(self) -> bool:
-        """Whether this launch has spent its time budget."""
-        return time.monotonic() > self._deadline
+        """Whether the time of this launch is spent, or that in which the sweep may begin configs."""
+        return self.budget.launch_is_over or not self._has_time_for_a_config()
+
+    def _has_time_for_a_config(self) -> bool:
+        """Return whether `total_minutes` lets a config begin. With halving, there must first be one that can win."""
+        if not (self._race and self.spec.total_minutes):
+            return self.budget.search_seconds_left > 0
+        if self.sweep.finalists:
+            return False
+        if self.budget.search_seconds_left > self._race.first_leg_seconds(self._slots):
+            return True
+        states = map(self.sweep.state_of, self.sweep.configs.values())
+        return not self._is_training() and {"paused", "complete"}.isdisjoint(states)
+
+    def _is_training(self) -> bool:
+        """Return whether any job is active, or a trial that has begun is waiting to go on."""
+        return bool(self.active) or any(self.trial(trial_id).run for trial_id in self._queue)
+
+    def _configs_to_come(self) -> int:
+        """Return how many more configs may be added. Those of a grid count even if there is no time for them."""
+        if self.sweep.manifest.sampled and not self._has_time_for_a_config():
+            return 0
+        return max(0, self.sweep.manifest.samples + self.sweep.ledger.extra_configs - len(self.sweep.configs))
 
     def retry_failed(self) -> None:
         """Put every failed trial back in the queue. If its search failed, that and its failed pieces run again too."""
@@ -94,8 +145,12 @@ class Schedule:
         Raises:
             PointseaError: All trials so far have failed in the same way, so the sweep stops early.
         """
+        self._slots = slots
         if len(self.active) >= slots or self._is_failing():
             return None
+        self._check_limits_can_be_met()
+        if not self.budget.launch_is_over and (config := self._promoted()):
+            self._promote(config)
         while (job := self._first_startable()) is None and not self.out_of_time:
             if self._add_listed(_NEXT_CONFIGS):
                 if self.active:  # the active jobs need the driver too, so it looks further on its next call
@@ -103,6 +158,37 @@ class Schedule:
             elif not self._add_proposed(slots):
                 break
         return job
+
+    def begin_final(self) -> bool:
+        """Queue the winner's final training if it is due, once `next_job` has no more. Return whether it was."""
+        if self.budget.launch_is_over or not (config := self._finalist()):
+            return False
+        self._promote(config)
+        return True
+
+    def close(self) -> None:
+        """Record the time of this launch, and whether the sweep has ended."""
+        self.lease.check()
+        self.sweep.save_ledger(seconds=self.budget.seconds_spent, ended=not self.remaining)
+
+    def _promoted(self) -> Config | None:
+        """Return a config that has earned its next rung. Only one at a time waits, so that it is chosen late."""
+        waiting = [self.sweep.configs[self._plans[trial_id][0]] for trial_id in self._queue]
+        if not self._race or self.sweep.finalists or any(config.rung for config in waiting):
+            return None
+        busy = {self._plans[job_id][0] for job_id in self.active if job_id not in self._pieces}
+        more_to_come = bool(self._configs_to_come()) and self._has_time_for_a_config()
+        return self._race.promoted(busy, self._slots, self.budget.search_seconds_left, more_to_come)
+
+    def _finalist(self) -> Config | None:
+        """Return the config that is to have the final training, if the sweep has one and is ready for it."""
+        return self._race.finalist() if self._race and self.spec.total_minutes and not self._is_training() else None
+
+    def _promote(self, config: Config) -> None:
+        """Record a config's promotion, and put its trials at the front of the queue."""
+        self.lease.check()
+        self.sweep.save_config(config)
+        self._queue = dict.fromkeys(plan.id for plan in config.trials) | self._queue
 
     def _first_startable(self) -> Job | None:
         """Start the first job that the queue allows, if there is one."""
@@ -127,10 +213,10 @@ class Schedule:
         """Let Optuna propose a config, if the sweep has room for one. Return whether it had."""
         count = len(self.sweep.configs)
         # A config proposed now knows nothing of those that wait, so only as many wait as could run.
-        if count >= self.sweep.manifest.samples or len(self._queue) + len(self.active) >= slots:
+        if not self._configs_to_come() or len(self._queue) + len(self.active) >= slots:
             return False
         number = min(set(range(count + 1)) - self.sweep.configs.keys())
-        self._add(number, propose(self.spec, self.sweep, number))
+        self._add(number, propose(self.spec, self.sweep, number, self._race.proposals if self._race else None))
         return True
 
     def _start(self, trial: Trial) -> Job | None:
@@ -150,6 +236,7 @@ class Schedule:
         """Return all that a worker needs to run this trial."""
         trial, manifest = self.trial(trial_id), self.sweep.manifest
         settings = self.spec.resolve(trial.config.changes)
+        waves = 1 + sum(plan.id in self._queue for plan in trial.config.trials) // self._slots
         return Job(
             folder=self.sweep.store.location,
             sweep_id=manifest.id,
@@ -158,6 +245,9 @@ class Schedule:
             data=manifest.data,
             genotype=manifest.fold_genotypes.get(trial.plan.dataset) or manifest.genotypes.get(settings.genotype or ""),
             checkpoint_seconds=self.spec.checkpoint_seconds,
+            leg=self._race.leg(trial.config, self.budget.seconds_left, waves) if self._race else None,
+            limits=self.spec.limits,
+            needs_cost=bool(self.spec.limits or (self._race and self.spec.objectives != ["score"])),
         )
 
     def on_progress(self, job_id: str, progress: Progress) -> bool:
@@ -172,12 +262,46 @@ class Schedule:
             self.sweep.refresh(self._plans[job_id][1])
         config = self.trial(job_id).config
         if judging and not config.pruned and (reason := reason_to_prune(self.sweep, config, progress.epoch)):
-            self.lease.check()
-            self.sweep.save_config(config := config.model_copy(update={"pruned": reason}))
-            for plan in config.trials:
-                self._queue.pop(plan.id, None)
-        # Others may be waiting for its search, so a pruned trial finishes that first.
-        return not (config.pruned and progress.stage == "retrain")
+            self._stop(config := config.model_copy(update={"pruned": reason}))
+        # Others may be waiting for its search, so a stopped trial finishes that first.
+        return not ((config.pruned or config.refused) and progress.stage == "retrain")
+
+    def _stop(self, config: Config) -> None:
+        """Record that a config is pruned or refused, and take its trials out of the queue."""
+        self.lease.check()
+        self.sweep.save_config(config)
+        for plan in config.trials:
+            self._queue.pop(plan.id, None)
+
+    def _note_refusals(self, configs: list[Config]) -> None:
+        """Stop each of these configs that has a refused trial. Optuna may propose another in the place of each."""
+        for config in configs:
+            reasons = [trial.reason for trial in self.sweep.trials_of(config) if trial.state == "refused"]
+            if reasons and not config.refused:
+                self._stop(config.model_copy(update={"refused": reasons[0]}))
+        if self.sweep.manifest.sampled:
+            samples, refused = self.sweep.manifest.samples, sum(bool(c.refused) for c in self.sweep.configs.values())
+            wanted = samples + min(refused, MOST_REFUSALS + _MOST_EXTRA * samples)
+            self.sweep.save_ledger(extra_configs=distinct_up_to(self.spec, wanted) - samples)
+
+    def _check_limits_can_be_met(self) -> None:
+        """Raise InputError if every config has been refused, and none is left or worth trying."""
+        configs = list(self.sweep.configs.values()) if self.spec.limits else []
+        refused = [config for config in configs if config.refused]
+        # Those that have just been handed out say nothing yet.
+        if not refused or any(self._has_begun(config) for config in configs if not config.refused):
+            return
+        is_hopeless = self.sweep.manifest.sampled and len(refused) >= MOST_REFUSALS
+        if is_hopeless or (len(refused) == len(configs) and not self._configs_to_come()):
+            closest = min(refused, key=self.sweep.excess)
+            raise InputError(
+                f"no config is within the limits. Of the {len(refused)} refused, config {closest.number} came closest: "
+                f"{closest.refused}. Raise the limits or allow smaller networks, and use a new --out"
+            )
+
+    def _has_begun(self, config: Config) -> bool:
+        """Return whether any trial of a config has a record, or has reported from its worker."""
+        return any(trial.run or self.active.get(trial.plan.id) for trial in self.sweep.trials_of(config))
 
     def on_exit(self, job_id: str, obstacle: str | None = None) -> Trial:
         """Take note that a job has ended, queue it again if it did not finish, and return its trial.
@@ -200,7 +324,9 @@ class Schedule:
         if trial.state == "pending" and self._may_retry(job_id, trial_folder(job_id), trial.plan, trial.run, obstacle):
             self._queue = {job_id: None} | self._queue
         trial = self.trial(job_id)
-        self._any_complete |= trial.state == "complete"
+        self._any_trained |= trial.state in ("complete", "paused")
+        if trial.state == "refused":
+            self._note_refusals([trial.config])
         if trial.state == "failed":
             self._failures.append(trial)
         return trial
@@ -252,7 +378,7 @@ class Schedule:
         They are released once an active trial gets further than the failed ones did. With none active, this raises.
         """
         failures = self._failures
-        if self._any_complete or len(failures) < SAME_FAILURES or not self.remaining:
+        if self._any_trained or len(failures) < SAME_FAILURES or not self.remaining:
             return False
         causes = {trial.config.number if trial.genotype else trial.plan.search_id for trial in failures}
         reasons = {re.sub(r"\d+", "", trial.reason or "") for trial in failures}

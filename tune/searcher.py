@@ -22,6 +22,7 @@ from pointsea.settings import Flat
 from pointsea.tune import sampling
 
 LATENCY_TOLERANCE = 1.2  # a network must be so many times as fast as another to count as faster: timings are noisy
+_LEADERS, _MOST_REDRAWN = 3, 3  # a local proposal is one of so many best configs, with up to so many new settings
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,8 @@ class Searcher:
         startup: How many configs must have a result before TPE uses them.
         loss_weight: Within a rung, configs are sorted by their rank by score plus this times their rank by loss. On a
             small validation set, scores tie, or differ by the luck of one sample.
+        local_share: With `tpe`, the share of proposals that are a leading config with a few settings drawn again. A
+            short sweep over many settings has too few results for a model of them all.
 
     Example:
         >>> searcher = Searcher({"retrain.k": Dimension(low=4, high=20)}, rungs=[5, 15])
@@ -125,9 +128,10 @@ class Searcher:
     seed: int = 0
     startup: int = 8
     loss_weight: float = 0.5
+    local_share: float = 0.5
 
     def standings(self, history: History, rung: int) -> list[int]:
-        """Return the configs that have reached a rung, counted from 0, with the best first. Failed ones are left out."""
+        """Return the configs that have reached a rung, counted from 0, the best first. Failed ones are left out."""
         numbers = [n for n, entry in history.items() if len(entry.rungs) > rung and entry.state != "failed"]
         if not numbers:
             return []
@@ -145,7 +149,7 @@ class Searcher:
         return [numbers[place] for place in order]
 
     def ranking(self, history: History) -> list[int]:
-        """Return the configs that have a result, the best first: by the highest rung reached, then by standing there."""
+        """Return the configs that have a result, the best first: by their highest rung, then by standing there."""
         from_the_top = reversed(range(len(self.rungs)))
         return list(dict.fromkeys(number for rung in from_the_top for number in self.standings(history, rung)))
 
@@ -187,13 +191,19 @@ class Searcher:
             from_try_first: Whether the candidates keep the values of that entry of `try_first`, if there is one.
         """
         fixed = self.try_first[number] if from_try_first and number < len(self.try_first) else {}
-        informed = sampling.INFORMED_DRAWS if self.sampler == "tpe" else 0
-        study = self._study(history if informed else {})
-        return sampling.draws(study, self.space, self.base, fixed, (self.seed, number), informed, self.startup)
+        informed, ranking = (sampling.INFORMED_DRAWS, self.ranking(history)) if self.sampler == "tpe" else (0, [])
+        study, random = self._study(history if informed else {}, ranking), np.random.default_rng([self.seed, number])
+        if ranking and not fixed and random.random() < self.local_share:
+            for draw in range(informed):
+                leader = history[random.choice(ranking[:_LEADERS])].changes
+                redrawn = random.permutation(list(leader))[: random.integers(_MOST_REDRAWN) + 1]
+                kept, seed = {key: leader[key] for key in leader if key not in redrawn}, (self.seed, number, 1, draw)
+                yield next(sampling.draws(study, self.space, self.base, kept, seed, 1, self.startup))
+        yield from sampling.draws(study, self.space, self.base, fixed, (self.seed, number), informed, self.startup)
 
-    def _study(self, history: History) -> optuna.Study:
+    def _study(self, history: History, ranking: list[int]) -> optuna.Study:
         """Return a study whose objective is the place in `ranking`."""
-        places = {number: place for place, number in enumerate(self.ranking(history))}
+        places = {number: place for place, number in enumerate(ranking)}
         spans, trials = {key: sampling.distribution(dimension) for key, dimension in self.space.items()}, []
         with sampling.quietly():
             for number, entry in history.items():

@@ -2,17 +2,18 @@
 
 import json
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from operator import attrgetter
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from pointsea import registry
 from pointsea.data.splits import MAX_FOLDS
 from pointsea.errors import InputError, describe, unknown
-from pointsea.records.schema import Quantity, Stage, describe_changes, label
-from pointsea.settings import Flat, Settings, Strict, flatten
+from pointsea.records.schema import Cost, Quantity, Stage, describe_changes, label
+from pointsea.settings import MAX_WHOLE_NUMBER, Flat, Settings, Strict, flatten
 from pointsea.tune import space as spaces
 
 # factor -> the row's label -> the settings that it changes
@@ -20,6 +21,9 @@ Ablation = dict[str, dict[str, Flat]]
 
 # These decide how a sweep runs, not what it finds, so they may change from one launch to the next.
 OPERATIONAL = {"data", "samples", "resources", "time_budget_minutes", "checkpoint_seconds", "keep_checkpoints"}
+OPERATIONAL |= {"total_minutes"}
+
+MAX_RUNGS = 20
 
 _log = logging.getLogger(__name__)
 
@@ -36,6 +40,47 @@ class Resources(Strict):
     cpus: int | None = Field(None, ge=1)
     gpus: float | None = Field(None, ge=0, le=1)
     max_concurrent: int | None = Field(None, ge=1)
+
+
+class Halving(Strict):
+    """Asynchronous successive halving: configs pause at rungs, and only the best of each rung train on.
+
+    Attributes:
+        seconds: For each rung, the seconds for which a trial has trained by then, such as `[10, 30, 90]`.
+        epochs: The same in epochs, in place of `seconds`. Lengths then do not depend on the machine, but a slow
+            network gets more time than a fast one.
+        factor: One in so many configs of a rung goes on to the next. With 1, all do.
+        final_share: The share of `total_minutes` that is kept for training the winner on.
+    """
+
+    seconds: list[Annotated[float, Field(gt=0, le=1e8, strict=True)]] = Field([], max_length=MAX_RUNGS)
+    epochs: list[Annotated[int, Field(ge=1, le=MAX_WHOLE_NUMBER, strict=True)]] = Field([], max_length=MAX_RUNGS)
+    factor: float = Field(3, ge=1, strict=True)
+    final_share: float = Field(0, ge=0, lt=1, strict=True)
+
+    @model_validator(mode="after")
+    def _rungs_rise(self) -> Self:
+        if bool(self.seconds) == bool(self.epochs):
+            raise ValueError("list the rungs under either seconds or epochs, such as seconds: [10, 30, 90]")
+        if any(low >= high for low, high in pairwise(self.rungs)):
+            raise ValueError(f"each rung is the whole training so far, so {self.unit} must rise: {self.rungs}")
+        return self
+
+    @property
+    def rungs(self) -> Sequence[float]:
+        """The length of training by each rung, in `unit`."""
+        return self.seconds or self.epochs
+
+    @property
+    def mean_length(self) -> float:
+        """How long a config trains on average, in `unit`, without any final training."""
+        legs = pairwise([0, *self.rungs])
+        return sum((high - low) / self.factor**rung for rung, (low, high) in enumerate(legs))
+
+    @property
+    def unit(self) -> Literal["seconds", "epochs"]:
+        """What `rungs` counts."""
+        return "seconds" if self.seconds else "epochs"
 
 
 class Spec(Strict):
@@ -58,7 +103,8 @@ class Spec(Strict):
             `log`. With `when`, it is explored only if earlier settings have the given values.
         ablate: The factors to vary one at a time from the base, in place of `space`. A factor is a setting with a list
             of values, or any other name with named rows of settings.
-        samples: How many configs to run. The default is 10, or all of a grid. No config is repeated.
+        samples: How many configs to run. The default is 10, or all of a grid, or with `total_minutes` up to 1,000.
+            No config is repeated.
         seeds: The seeds that each config runs with.
         sampler: How configs are chosen from the space: by Optuna's TPE, at random, or as a grid in order.
         sampler_seed: The seed of the sampler's own random draws.
@@ -66,8 +112,12 @@ class Spec(Strict):
         objectives: What to optimise. Beside `score`, any of `params`, `macs` and `latency` give a Pareto set.
         weights: A weight for each dataset, which makes their scores one objective. Otherwise each is its own.
         prune: Whether to stop a config whose retraining scores below the median of the complete ones.
+        halving: The rungs of successive halving, which then decides how long each config trains.
+        limits: The most `params`, `macs` or `latency` (in seconds) that a network may have. One that has more is
+            refused before it is trained.
         share_search: Whether trials that differ only in their retraining use one search.
         time_budget_minutes: The time of one launch, after which no new config begins. Begun ones still finish.
+        total_minutes: The same for all launches together. With `halving`, the sweep ends by then, with a model.
         checkpoint_seconds: The time between checkpoints within an epoch. Every epoch also ends with one.
         keep_checkpoints: Whether finished trials and searches keep their last checkpoint, to rebuild a lost model.
         resources: What one trial reserves on Ray.
@@ -90,8 +140,11 @@ class Spec(Strict):
     objectives: list[Quantity] = Field(["score"], min_length=1)
     weights: dict[str, Annotated[float, Field(gt=0)]] = {}
     prune: bool = False
+    halving: Halving | None = None
+    limits: dict[Cost, Annotated[float, Field(gt=0)]] = {}
     share_search: bool = True
     time_budget_minutes: float | None = Field(None, gt=0)
+    total_minutes: float | None = Field(None, gt=0, le=1e7)
     checkpoint_seconds: float = Field(300, gt=0)
     keep_checkpoints: bool = True
     resources: Resources = Resources()
@@ -138,6 +191,10 @@ class Spec(Strict):
                 raise InputError(f"{key} is the same for a whole sweep: write it at the top of the spec")
         spaces.refuse_unknown_keys("key", raw, cls)
         spaces.refuse_unknown_keys("key in resources", raw.get("resources", {}), Resources)
+        spaces.refuse_unknown_keys("key in halving", raw.get("halving", {}), Halving)
+        for cost in raw.get("limits", {}):
+            if cost not in get_args(Cost):
+                raise unknown("limit", cost, get_args(Cost))
         preset = str(raw.get("preset", cls.model_fields["preset"].default))
         ablate = {str(factor): _rows(str(factor), rows, types) for factor, rows in raw.get("ablate", {}).items()}
         rows = [row for variants in ablate.values() for row in variants.values()]
@@ -179,9 +236,13 @@ class Spec(Strict):
         settings: Settings = registry.load("space", merged["method"]).settings.from_flat(merged)
         return settings
 
+    def applicable(self, settings: Settings) -> Flat:
+        """Return all of a config's settings, with None for each that has no effect in this sweep."""
+        return settings.applicable() | ({"retrain.epochs": None} if self.halving else {})
+
     def identity(self, changes: Flat) -> str:
         """Return a text that is equal for two configs exactly if they would run the same trials."""
-        return json.dumps(self.resolve(changes).applicable())
+        return json.dumps(self.applicable(self.resolve(changes)))
 
     def distinct(self, points: Iterable[Flat]) -> Iterator[Flat]:
         """Yield each point of the space that would run other trials than all those before it.
@@ -277,6 +338,8 @@ class Spec(Strict):
         """Raise InputError if keys contradict each other, or if the settings are invalid at an extreme of the sweep."""
         if self.ablate and (self.space or self.prune or self.samples):
             raise InputError("ablate runs every row to its end, so it cannot go with space, samples or prune")
+        if self.halving:
+            self._check_halving(self.halving)
         if "score" not in self.objectives:
             raise InputError("objectives must include score")
         if self.prune and self.objectives != ["score"]:
@@ -294,10 +357,23 @@ class Spec(Strict):
                 if getattr(settings, key) != self.settings[key] or (key == "metric" and key in self.space):
                     raise InputError(f"{key} is the same for a whole sweep: export several sweeps together")
             registry.load("task", settings.task)
-            if settings.retrain.refit and (self.prune or self.is_sampled):
+            if settings.retrain.refit and (self.prune or self.halving or self.is_sampled):
                 raise InputError(
                     "retrain.refit trains on the validation data, which leaves no score to choose or prune by"
                 )
+
+    def _check_halving(self, halving: Halving) -> None:
+        """Raise InputError if other keys contradict `halving`."""
+        if self.ablate:
+            raise InputError("ablate compares rows that train equally long, so it cannot go with halving")
+        if self.prune:
+            raise InputError("halving and prune both stop poor configs early: give one of the two")
+        if "retrain.epochs" in self.space:
+            raise InputError("halving decides how long a config trains, so retrain.epochs cannot be explored")
+        if halving.final_share and not self.total_minutes:
+            raise InputError("halving.final_share is a share of total_minutes, so give that too")
+        if halving.final_share and self.objectives != ["score"]:
+            raise InputError("halving.final_share trains one winner, so there is no Pareto set: give costs as limits")
 
 
 def method_of_genotype(name: object) -> str | None:

@@ -82,7 +82,7 @@ def read_spec(
 
 
 def _check_sections(raw: Mapping[str, Any]) -> None:
-    for key in ("data", "settings", "methods", "space", "ablate", "resources"):
+    for key in ("data", "settings", "methods", "space", "ablate", "resources", "halving", "limits"):
         if not isinstance(raw.get(key, {}), Mapping):
             raise InputError(f"{key} must hold keys and values, not {raw[key]!r}")
 

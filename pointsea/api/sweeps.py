@@ -89,7 +89,7 @@ def resume(
         retry_failed: Whether to run the failed trials again.
         data: The datasets' folders if they have moved, in any form that `sweep` takes. Their contents must be the same.
         overrides: Changes to how the sweep runs, such as `{"resources.cpus": 2}`. Only `data`, `samples`, `resources`,
-            `time_budget_minutes`, `checkpoint_seconds` and `keep_checkpoints` may change.
+            `time_budget_minutes`, `total_minutes`, `checkpoint_seconds` and `keep_checkpoints` may change.
         address: A running Ray cluster, as for `sweep`.
         callbacks: Ray Tune's callbacks, as for `sweep`. They also get the ended trials that they have not had yet.
         quiet: Whether to show no progress on standard error.
@@ -143,7 +143,7 @@ def finish(schedule: Schedule) -> Status:
     from pointsea.analysis.status import status_of
     from pointsea.tune.checkpoints import drop_checkpoints
 
-    schedule.lease.check()
+    schedule.close()
     drop_checkpoints(schedule)
     merged = Merged([schedule.sweep])
     write_tables(build_tables(merged), schedule.sweep.store, "tables/")

@@ -47,6 +47,12 @@ def _more(count: int, what: str) -> None:
         print(f"... and {count - MOST_ROWS} more {what}")
 
 
+def _at_rung(config: Mapping[Any, Any]) -> str:
+    """Say where a config is paused. Its score there is that of a short training, so it stays out of the columns."""
+    is_paused = config["state"] == "paused"
+    return f" at rung {config['rung']} (val {number(config['rung_score'], 100, 2)})" if is_paused else ""
+
+
 def _configs(now: Status) -> None:
     """Print the best configs. With `retrain.refit` there is no validation score, and the voted one takes its column."""
     data, configs = now.trials.drop_duplicates("dataset").to_dict("records"), now.configs
@@ -62,7 +68,7 @@ def _configs(now: Status) -> None:
         [
             f"{row['config']}{'*' * bool(on_front)}",
             shortened(row["changes"]) or "(base)",
-            row["state"],
+            row["state"] + _at_rung(row),
             *(number(row[name], 100, 2) for name in scores.values()),
             *(number(row[name], form.scale, form.digits) for name, form in costs.items()),
         ]
@@ -153,7 +159,7 @@ def ending(now: Status) -> None:
     status(now)
     print(f"Tables:     {Store(now.folder).where('tables')}")
     if now.out_of_time:
-        print("The time budget is spent. `pointsea resume` runs for as long again.")
+        print("The time budget is spent. `pointsea resume` runs for as long again, unless total_minutes are spent too.")
     if now.counts.get("failed"):
         print("`pointsea resume DIR --retry-failed` runs the failed trials again.")
     if not now.succeeded:

@@ -83,9 +83,9 @@ class Attempt:
         self.update(state="complete", **changes)
         self.delete_checkpoints(keep=(self.loaded_checkpoint,))
 
-    def pause(self, **changes: object) -> None:
+    def pause(self) -> None:
         """Record that the run waits at a rung, and keep only its last checkpoint."""
-        self.update(state="paused", **changes)
+        self.update(state="paused")
         self.delete_checkpoints(keep=(self.loaded_checkpoint,))
 
     def _files_so_far(self) -> list[str]:

@@ -177,7 +177,7 @@ class Ledger(BaseModel):
     """The contents of ledger.json: what the drivers of a sweep have counted so far."""
 
     seconds: float = 0.0
-    """The time of all launches together. It is counted only while the spec has `total_minutes`."""
+    """The time of all launches together."""
     extra_configs: int = 0
     """The number of configs that are tried beyond `samples`, in place of refused ones."""
     ended: bool = False

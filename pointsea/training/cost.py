@@ -42,6 +42,7 @@ def _least_seconds(work: Callable[[], object], clock: Callable[[], float]) -> fl
     return min(timings)
 
 
+@torch.no_grad()
 def measure_latency(network: nn.Module, cloud: Batch) -> float:
     """Return the seconds of a forward pass on `cloud`, so that the machine's load has as little say as possible.
 

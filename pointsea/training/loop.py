@@ -45,45 +45,63 @@ def _restore(learner: Learner, attempt: Attempt) -> _Position:
     return _Position()
 
 
-def fit(learner: Learner, attempt: Attempt, checkpoint_seconds: float) -> Iterator[Progress]:
-    """Train a learner to its last epoch, starting from the attempt's newest checkpoint.
+class Loop:
+    """Trains a learner, starting from the attempt's newest checkpoint.
 
     Args:
         learner: What to train.
         attempt: Where checkpoints and finished epochs are recorded.
         checkpoint_seconds: The time between checkpoints within an epoch. One is also written after each epoch.
-
-    Yields:
-        The progress: at the start, after each epoch, and every few seconds within one.
-
-    Raises:
-        DivergedError: The loss or the outputs became NaN or infinite.
     """
-    position, steps, epochs = _restore(learner, attempt), learner.steps_per_epoch, learner.recipe.epochs
-    attempt.update(epochs=position.epochs)
 
-    def report(saved: bool, epoch_ended: bool) -> Progress:
-        return Progress(
-            stage=learner.stage,
-            epoch=len(position.epochs),
-            epochs=epochs,
-            fraction=(len(position.epochs) + position.step / steps) / epochs,
-            seconds=attempt.run.seconds + position.seconds,
-            score=position.epochs[-1].val_score if position.epochs else None,
-            saved=saved,
-            epoch_ended=epoch_ended,
-        )
+    def __init__(self, learner: Learner, attempt: Attempt, checkpoint_seconds: float) -> None:
+        self._learner, self._attempt, self._checkpoint_seconds = learner, attempt, checkpoint_seconds
+        self._position = _restore(learner, attempt)
+        attempt.update(epochs=self._position.epochs)
 
-    last_saved = time.monotonic()
-    yield report(saved=False, epoch_ended=False)
-    while (epoch := len(position.epochs)) < epochs:
+    @property
+    def steps_done(self) -> int:
+        """The number of steps since the start of the training."""
+        return len(self._position.epochs) * self._learner.steps_per_epoch + self._position.step
+
+    @property
+    def seconds(self) -> float:
+        """The time of the steps and validations since the start of the training."""
+        return sum(epoch.seconds for epoch in self._position.epochs) + self._position.seconds
+
+    def run(self, stop: int) -> Iterator[Progress]:
+        """Train until `stop` steps are done, which may be within an epoch, and write a checkpoint there.
+
+        Yields:
+            The progress: at the start, after each epoch, and every few seconds within one.
+
+        Raises:
+            DivergedError: The loss or the outputs became NaN or infinite.
+        """
+        last_saved = time.monotonic()
+        yield self._report(stop, saved=False, epoch_ended=False)
+        while self.steps_done < stop:
+            epoch_ended = self._train_until_a_report(stop)
+            saving = epoch_ended or self.steps_done == stop or time.monotonic() - last_saved > self._checkpoint_seconds
+            if saving:
+                state = {key: module.state_dict() for key, module in self._learner.state.items()}
+                content = tensor_file.dump({"position": self._position.model_dump(), "state": state})
+                self._attempt.save_checkpoint(self.steps_done, content)
+                self._attempt.update(epochs=self._position.epochs)
+                last_saved = time.monotonic()
+            yield self._report(stop, saving, epoch_ended)
+
+    def _train_until_a_report(self, stop: int) -> bool:
+        """Take steps for a few seconds, or to `stop` or the end of the epoch. Return whether the epoch has ended."""
+        learner, position = self._learner, self._position
+        epoch, steps = len(position.epochs), learner.steps_per_epoch
         # The sum stays on the device, so that a step never waits for it.
         started, loss = time.monotonic(), torch.tensor(position.loss, device=learner.problem.device)
-        pause = started + min(PROGRESS_SECONDS, checkpoint_seconds)
+        pause, last = started + min(PROGRESS_SECONDS, self._checkpoint_seconds), min(steps, stop - epoch * steps)
         while True:
             loss += learner.step(epoch, position.step)
             position.step += 1
-            if position.step == steps or time.monotonic() > pause:
+            if position.step == last or time.monotonic() > pause:
                 break
         if not loss.isfinite():
             raise DivergedError(f"the loss in {learner.stage} epoch {epoch + 1}")
@@ -91,13 +109,23 @@ def fit(learner: Learner, attempt: Attempt, checkpoint_seconds: float) -> Iterat
         position.loss, position.seconds = loss.item(), position.seconds + time.monotonic() - started
         if result:
             ended = Epoch(epoch=epoch + 1, loss=position.loss / steps, seconds=position.seconds, **asdict(result))
-            position = _Position(epochs=[*position.epochs, ended])
+            self._position = _Position(epochs=[*position.epochs, ended])
+        return result is not None
 
-        steps_done = len(position.epochs) * steps + position.step
-        saving = result is not None or time.monotonic() - last_saved > checkpoint_seconds
-        if saving:
-            state = {key: module.state_dict() for key, module in learner.state.items()}
-            attempt.save_checkpoint(steps_done, tensor_file.dump({"position": position.model_dump(), "state": state}))
-            attempt.update(epochs=position.epochs)
-            last_saved = time.monotonic()
-        yield report(saved=saving, epoch_ended=result is not None)
+    def _report(self, stop: int, saved: bool, epoch_ended: bool) -> Progress:
+        epochs = self._position.epochs
+        return Progress(
+            stage=self._learner.stage,
+            epoch=len(epochs),
+            epochs=self._learner.recipe.epochs,
+            fraction=self.steps_done / stop,
+            seconds=self.seconds,
+            score=epochs[-1].val_score if epochs else None,
+            saved=saved,
+            epoch_ended=epoch_ended,
+        )
+
+
+def fit(learner: Learner, attempt: Attempt, checkpoint_seconds: float) -> Iterator[Progress]:
+    """Train a learner to its last epoch. `Loop` describes the arguments, the progress and the errors."""
+    yield from Loop(learner, attempt, checkpoint_seconds).run(learner.recipe.epochs * learner.steps_per_epoch)

@@ -97,12 +97,13 @@ class WeightOptimiser(Optimiser):
     def __init__(self, network: nn.Module, recipe: Recipe, total_steps: int) -> None:
         super().__init__(network, recipe.optimizer, recipe.momentum, recipe.weight_decay, recipe.decay_biases)
         self.recipe, self.total_steps = recipe, total_steps
+        self.first_step = 0  # of the schedule. Successive halving begins a new one at each rung
 
     def scheduled_step(self, step: int) -> None:
         """Clip the gradients, and update the weights at the learning rate of `step`, which counts from 0."""
         if self.recipe.clip is not None:
             nn.utils.clip_grad_norm_(self.optimised, self.recipe.clip, foreach=True)
-        self.step(learning_rate(self.recipe, step, self.total_steps))
+        self.step(learning_rate(self.recipe, step - self.first_step, self.total_steps - self.first_step))
 
 
 class WeightAverage(nn.Module):

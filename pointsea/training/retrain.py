@@ -1,5 +1,6 @@
 """Trains a genotype's network, from scratch or from a trained model's weights, and scores it once at the end."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from pointsea.training.model import Model
 from pointsea.training.norm_warm_up import NormWarmUp
 from pointsea.training.optimiser import WeightAverage, WeightOptimiser
 from pointsea.training.problem import Problem
-from pointsea.training.scoring import Scorer
+from pointsea.training.scoring import Scorer, quick_score_and_loss
 
 
 class Retraining(Learner):
@@ -95,6 +96,18 @@ class Retraining(Learner):
         result = EpochResult(val_score=self.validation_score(self.model.eval()))
         self._swap_average()
         return result
+
+    def begin_leg(self, start: int, stop: int) -> None:
+        """Run a whole schedule of learning rates from step `start` up to `stop`, whatever `retrain.epochs` is."""
+        self.weights.first_step, self.weights.total_steps = start, stop
+        self.recipe = self.recipe.model_copy(update={"epochs": math.ceil(stop / self.steps_per_epoch)})
+
+    def rung_scores(self) -> tuple[float | None, float | None]:
+        """Return the validation score and loss by which successive halving compares configs."""
+        self._swap_average()
+        scores = quick_score_and_loss(self.model.eval(), self.problem, self.framing)
+        self._swap_average()
+        return scores
 
     def result(self, final: bool = True) -> Result:
         """End the training: put the averaged weights into `model`, and return its scores and costs. Call it once.

@@ -1,6 +1,9 @@
 """Scores a network on a split: plainly, with voting, and on corrupted clouds. The network must be in eval mode."""
 
+from collections.abc import Iterator
+
 import numpy as np
+from torch import Tensor
 
 from pointsea.data.batch import Batch
 from pointsea.data.framing import Framing
@@ -76,16 +79,40 @@ class Scorer:
         return jittered(whole, self._framing.jitter, random) if corruption == "jittered" else whole
 
 
-def quick_score(forward: Forward, problem: Problem, framing: Framing) -> float | None:
-    """Return the validation score after an epoch, or None if nothing can be scored.
+def _quick_predictions(forward: Forward, problem: Problem, framing: Framing) -> Iterator[tuple[Tensor, Batch]]:
+    """Yield the predictions for each batch of the validation samples, with the batch.
 
     To be quick, per-point tasks do not score every point. They score inputs drawn as in training, always the same ones.
     """
-    random, samples, tally = np.random.default_rng(0), problem.dataset.splits["val"], Tally(problem.task)
+    random, samples = np.random.default_rng(0), problem.dataset.splits["val"]
     draws = framing.epoch_samples(samples)
     if len(draws) > len(samples):
         draws = np.sort(random.permutation(draws)[:_MOST_VALIDATION_TILES])
     for start in range(0, len(draws), framing.batch):
         batch = framing.training_batch(draws[start : start + framing.batch], random)
-        tally.add(vote(forward, problem, batch)[0], batch)
+        yield vote(forward, problem, batch)[0], batch
+
+
+def quick_score(forward: Forward, problem: Problem, framing: Framing) -> float | None:
+    """Return the validation score after an epoch, or None if nothing can be scored."""
+    tally = Tally(problem.task)
+    for predictions, batch in _quick_predictions(forward, problem, framing):
+        tally.add(predictions, batch)
     return tally.metric(problem.task.score_name())
+
+
+def quick_score_and_loss(forward: Forward, problem: Problem, framing: Framing) -> tuple[float | None, float | None]:
+    """Return `quick_score`, and the Brier score of the same predictions, which is None if they are not of classes.
+
+    The Brier score is the mean squared error of the probabilities. Unlike the training loss it means the same for all
+    settings, and unlike the cross-entropy it is bounded, so that one confident mistake cannot decide.
+    """
+    tally, total, count = Tally(problem.task), 0.0, 0
+    for predictions, batch in _quick_predictions(forward, problem, framing):
+        tally.add(predictions, batch)
+        truth = batch.targets if framing.per_point else batch.labels
+        if problem.task.predicted_classes and truth is not None:
+            labelled, truth = predictions[truth >= 0].double(), truth[truth >= 0].long()
+            total += float(labelled.square().sum() - 2 * labelled.gather(1, truth[:, None]).sum()) + len(truth)
+            count += len(truth)
+    return tally.metric(problem.task.score_name()), total / count if count else None

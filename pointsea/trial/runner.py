@@ -4,9 +4,10 @@ import json
 import socket
 import time
 import traceback
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -35,6 +36,8 @@ from pointsea.training.problem import Problem
 from pointsea.training.progress import Progress
 from pointsea.training.retrain import Retraining
 from pointsea.trial.job import Job
+from pointsea.trial.legs import train_leg
+from pointsea.trial.limits import reason_to_refuse, untrained_cost
 
 
 class _RecordedError(Exception):
@@ -130,9 +133,10 @@ class TrialRunner:
 
     def _trial(self, store: Store, search_only: bool) -> Generator[Progress, None, None]:
         """Find the genotype, retrain it unless `search_only`, and record the model and its scores."""
-        plan, folder = self.job.plan, trial_folder(self.job.plan.id)
+        plan, leg, folder = self.job.plan, self.job.leg, trial_folder(self.job.plan.id)
         _, previous = latest_run(store, folder) or (None, None)
-        if previous and previous.finished:
+        is_at_rung = previous and previous.state == "paused" and leg and len(previous.rungs) > leg.number
+        if is_at_rung or (previous and previous.finished):
             return
         init = _stored_init(store, self.settings)
         with self._attempt(store, folder, previous, self.retrain_problem) as attempt:
@@ -146,14 +150,31 @@ class TrialRunner:
             if search_only:
                 return
             problem, name = _as_recorded(self.retrain_problem, attempt), self.job.data[plan.dataset].name(plan.dataset)
-            retraining = Retraining(self.settings, genotype, problem, name, init)
-            if not adopt_finalist(retraining, plan, attempt):
-                yield from fit(retraining, attempt, self.job.checkpoint_seconds)
-            result = retraining.result()
-            attempt.write(MODEL, _trained_model_bytes(retraining, init))
-            if retraining.details:
-                attempt.write(DETAILS, retraining.details.model_dump_json().encode())
-            attempt.complete(result=result)
+            yield from self._retrain(partial(Retraining, self.settings, genotype, problem, name, init), init, attempt)
+
+    def _retrain(
+        self, build: Callable[[], Retraining], init: TrainedModel | None, attempt: Attempt
+    ) -> Iterator[Progress]:
+        """Refuse the network if it is over a limit. Otherwise train it, and pause or record its model and scores."""
+        job, retraining = self.job, build()
+        if job.needs_cost and not attempt.run.cost:  # only once, as another timing could give another verdict
+            attempt.update(cost=untrained_cost(retraining, job.limits))
+        if reason := reason_to_refuse(attempt.run.cost, job.limits):
+            attempt.update(state="refused", error=reason)
+            return
+        if job.leg:
+            yield from train_leg(retraining, build, job.leg, attempt, job.checkpoint_seconds)
+            if not job.leg.completes:
+                attempt.pause()
+                return
+        elif not adopt_finalist(retraining, job.plan, attempt):
+            yield from fit(retraining, attempt, job.checkpoint_seconds)
+        result = retraining.result()
+        result.latency = min(result.latency, attempt.run.cost.get("latency", result.latency))  # noise only adds
+        attempt.write(MODEL, _trained_model_bytes(retraining, init))
+        if retraining.details:
+            attempt.write(DETAILS, retraining.details.model_dump_json().encode())
+        attempt.complete(result=result)
 
     def _search(self, store: Store, run_id: str) -> Generator[Progress, None, Run]:
         """Run the job's piece, or else the search's last part, which chooses the genotype. Return its record."""
@@ -197,16 +218,18 @@ class TrialRunner:
     def _attempt(self, store: Store, folder: str, previous: Run | None, problem: Problem) -> Iterator[Attempt]:
         """Start a new attempt at a run, and record any error in the block as its failure."""
         # Sums depend on the threads and the precision, so a run keeps those that it began with.
-        began = previous.provenance if previous else None
-        machine.use_threads(began.threads if began else self.threads)
+        # Only a final training begins anew, with the cores that other trials have left free.
+        began, leg = previous.provenance if previous else None, self.job.leg
+        begins_final = previous and leg and leg.deadline and len(previous.stops) <= leg.number
+        machine.use_threads(began.threads if began and not begins_final else self.threads)
+        kept = ("epochs", "genotype", "cost", "stops", "rungs") if previous else ()
         precision = began.precision if began else machine.pick_precision(self.settings.precision, self.device)
         run = Run(
             state="running",
             trial=self.job.plan.id,
             settings=self.job.settings,
             provenance=machine.provenance(self.device, precision, problem.dataset.fingerprint),
-            epochs=previous.epochs if previous else [],
-            genotype=previous.genotype if previous else None,
+            **{field: getattr(previous, field) for field in kept},
         )
         attempt = Attempt(store, folder, run)
         assert run.provenance

@@ -1,0 +1,57 @@
+"""Times the parts of a training on this machine, so that its length can be fitted to a time.
+
+The learner that is timed takes real steps, so it cannot be used for the training itself.
+"""
+
+import time
+from dataclasses import replace
+from itertools import cycle
+
+import numpy as np
+
+from pointsea.ops.clock import median_seconds
+from pointsea.records.schema import CORRUPTIONS
+from pointsea.training import tensor_file
+from pointsea.training.learner import Learner
+from pointsea.training.retrain import Retraining
+from pointsea.training.scoring import Scorer
+
+MOST_EPOCHS = 2000  # the record of all epochs is written after each, so later epochs would take ever longer
+WRITE_SECONDS = 0.01  # to write a checkpoint and a record
+
+_TIMED_STEPS = 3, 200  # the fewest and the most
+
+
+def step_seconds(learner: Learner, timing_seconds: float) -> float:
+    """Return the time of one training step, from as many steps as fit in about `timing_seconds`."""
+    device, steps = learner.problem.device, cycle(reversed(range(learner.steps_per_epoch)))
+
+    def step() -> None:  # of the last epoch, which is past any warm-up, whose steps may be cheaper
+        learner.step(learner.recipe.epochs - 1, next(steps))
+
+    runs = int(np.clip(timing_seconds / median_seconds(step, 1, device), *_TIMED_STEPS))
+    return median_seconds(step, runs, device)
+
+
+def epoch_end_seconds(learner: Learner) -> float:
+    """Return the time of the validation and the checkpoint that end each epoch."""
+
+    def end_epoch() -> None:
+        learner.validate()
+        tensor_file.dump({key: module.state_dict() for key, module in learner.state.items()})
+
+    return median_seconds(end_epoch, 1, learner.problem.device) + WRITE_SECONDS
+
+
+def scoring_seconds(retraining: Retraining) -> float:
+    """Return the time of the scoring that ends a trial, scaled up from that of a few validation samples."""
+    problem, framing = retraining.problem, retraining.framing
+    sizes, splits = problem.dataset.sizes, problem.dataset.splits
+    sizes = sizes if framing.per_point else sizes.clip(max=framing.points)
+    few = splits["val"][: 1 + np.searchsorted(sizes[splits["val"]].cumsum(), 2 * framing.batch * framing.points)]
+    on_few, started = replace(problem, dataset=replace(problem.dataset, splits={"val": few})), time.perf_counter()
+    Scorer(retraining.model.eval(), on_few, framing).score("val")
+    seconds_a_point = (time.perf_counter() - started) / sizes[few].sum()
+    validation, test = sizes[splits["val"]].sum(), sizes[splits["test"]].sum()
+    passes = retraining.votes + len(CORRUPTIONS)
+    return float(seconds_a_point * (validation + passes * test if test else passes * validation))
