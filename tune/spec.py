@@ -46,7 +46,8 @@ class Spec(Strict):
     such as `retrain.epochs`.
 
     Attributes:
-        preset: The name of the values that every setting starts from, such as `cpu` or `paper`.
+        preset: The name of the values that every setting starts from, such as `cpu` or `paper`. `read_spec` makes
+            it `fast` if none is named for a user's own data.
         datasets: The datasets that each config runs on: built-in names, or any names that `data` has folders for.
         data: The folder of each dataset, relative to the spec file.
         folds: Cross-validation: a number of folds, or the column of the label table that gives them. Each config then
