@@ -100,12 +100,14 @@ def model_of(sweep: Sweep, config: Config) -> tuple[str | None, int]:
     """Return where a complete config's model is, for its first dataset and seed, and how many networks it has.
 
     The model of a cross-validation is the ensemble of its folds. `train` writes that as one file, and a sweep's folder
-    stands for it. The place is None, with a warning, if a file is lost.
+    stands for it. The winner of a final training has such a file too. The place is None, with a warning, if a file is
+    lost.
     """
     first, *others = sweep.trials_of(config)
     identity = sweep.dataset_name(first), first.plan.seed
     members = [first, *(trial for trial in others if (sweep.dataset_name(trial), trial.plan.seed) == identity)]
-    if len(members) > 1 and sweep.manifest.name == "single" and is_intact(sweep.store.read(MODEL)):
+    is_at_the_top = config.final or (len(members) > 1 and sweep.manifest.name == "single")
+    if is_at_the_top and is_intact(sweep.store.read(MODEL)):
         return sweep.store.where(MODEL), len(members)
     for trial in members:
         if sweep.intact_model(trial) is None:

@@ -15,7 +15,7 @@ from pointsea.analysis.merge import Merged, Observation
 from pointsea.analysis.presenter import presenter_of
 from pointsea.analysis.report_answer import answer, class_sections, overview
 from pointsea.analysis.report_tables import Section, configs_table, plain_table, score_sections
-from pointsea.analysis.slices import slices_and_importances
+from pointsea.analysis.slices import compared_configs, slices_and_importances
 from pointsea.analysis.templates import render
 from pointsea.analysis.wording import COSTS, metric_name, shortened
 from pointsea.records.schema import Objective, describe_changes, label
@@ -45,11 +45,10 @@ def _fronts(sweep: Sweep, configs: pd.DataFrame) -> list[figures.Picture]:
     return [figures.front(scored, other, first) for other in others]
 
 
-def _slices(sweep: Sweep, configs: pd.DataFrame, importances: pd.DataFrame) -> list[figures.Picture]:
+def _slices(sweep: Sweep, importances: pd.DataFrame) -> list[figures.Picture]:
     """Plot the validation score against each setting that a sweep explored."""
-    scored = configs.dropna(subset="val_score")
-    points = [(sweep.configs[n].changes, score) for n, score in zip(scored["config"], scored["val_score"], strict=True)]
-    pictures = []
+    points, pictures = compared_configs(sweep), []
+    axis = "validation score" + " at the first rung" * bool(sweep.manifest.spec.get("halving")) + ", %"
     for row in importances.to_dict("records") if points else ():
         setting = row["setting"]
         share = "cannot be told from chance" if pd.isna(row["importance"]) else f"{row['importance']:.0%}"
@@ -57,7 +56,7 @@ def _slices(sweep: Sweep, configs: pd.DataFrame, importances: pd.DataFrame) -> l
         if not all(type(value) in (int, float) for value in values):
             values = [shortened(label(value)) for value in values]
         group = {setting: (values, [100 * score for changes, score in points if setting in changes])}
-        pictures.append(figures.scatter(f"{setting} (importance: {share})", group, setting, "validation score, %"))
+        pictures.append(figures.scatter(f"{setting} (importance: {share})", group, setting, axis))
     return pictures
 
 
@@ -68,7 +67,7 @@ def _explored(merged: Merged, ranked: dict[str, pd.DataFrame], split: Split) -> 
         has_costs = any(objective.quantity != "score" for objective in sweep.manifest.objectives)
         if len(sweep.configs) > 1 and (has_costs or not sweep.manifest.rows):  # an ablation has a table of its own
             section = Section(name, [configs_table(merged, name, ranked[name], split)], _fronts(sweep, ranked[name]))
-            slices = _slices(sweep, ranked[name], importances[importances["sweep"] == name])
+            slices = _slices(sweep, importances[importances["sweep"] == name])
             sections.append({"section": section, "slices": slices})
     return sections
 

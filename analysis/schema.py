@@ -98,7 +98,14 @@ COLUMNS = {
     "slices": _columns(
         ("sweep setting value", _TEXT), ("configs", _INT), ("val_score best_val_score", _FLOAT), ("controlled", _BOOL)
     ),
-    "importances": _columns(("sweep setting", _TEXT), ("configs", _INT), ("importance", _FLOAT), ("controlled", _BOOL)),
+    "importances": _columns(
+        ("sweep setting", _TEXT),
+        ("configs", _INT),
+        ("importance", _FLOAT),
+        ("controlled", _BOOL),
+        ("p_holm", _FLOAT),
+        ("best_value", _TEXT),
+    ),
 }
 
 

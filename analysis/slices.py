@@ -5,17 +5,20 @@ share of the variance that lies between its slices. The other settings move too,
 """
 
 from collections import defaultdict
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pointsea.analysis.effects import Effect, effects, findings
 from pointsea.analysis.merge import Merged
 from pointsea.analysis.schema import frame
 from pointsea.analysis.stats import explained_variance, summarise
 from pointsea.records.counts import totals_of
 from pointsea.records.schema import Dimension, label
 from pointsea.records.sweep import Sweep
+from pointsea.settings import Flat
 
 MOST_BINS = 5
 _CONFIGS_A_BIN = 3
@@ -51,13 +54,33 @@ def _one_sample(sweep: Sweep) -> float:
     return max(steps)
 
 
+def compared_configs(sweep: Sweep) -> list[tuple[Flat, float]]:
+    """Return the changes and the validation score of each config that has one.
+
+    Under successive halving it is the score at the first rung, the only one at which all configs trained equally long.
+    """
+    score_of = partial(sweep.rung_score, rung=0) if sweep.manifest.spec.get("halving") else sweep.mean_score
+    return [(config.changes, score) for config in sweep.configs.values() if (score := score_of(config)) is not None]
+
+
+def _effects(sweep: Sweep, scored: list[tuple[Flat, float]]) -> dict[str, Effect]:
+    points, scores = [changes for changes, _ in scored], [sweep.sign * score for _, score in scored]
+    return effects(points, scores, list(sweep.manifest.space))
+
+
+def findings_of(sweep: Sweep) -> str | None:
+    """Return a paragraph on which settings mattered, for a sweep that explores a space by successive halving."""
+    if not (sweep.manifest.spec.get("halving") and sweep.manifest.space):
+        return None
+    return findings(_effects(sweep, scored := compared_configs(sweep)), len(scored))
+
+
 def slices_and_importances(merged: Merged) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the tables `slices` and `importances`."""
     slices, importances = [], []
     for name, sweep in merged.sweeps.items():
-        means = ((config.changes, sweep.mean_score(config)) for config in sweep.configs.values())
-        scored = [(changes, score) for changes, score in means if score is not None]
-        best = max if sweep.sign > 0 else min
+        scored = compared_configs(sweep)
+        best, found = max if sweep.sign > 0 else min, _effects(sweep, scored)
         is_resolved = bool(scored) and np.ptp([score for _, score in scored]) > 1.001 * _one_sample(sweep)
         for setting, dimension in sweep.manifest.space.items():
             groups = _group(dimension, [(changes[setting], score) for changes, score in scored if setting in changes])
@@ -66,5 +89,6 @@ def slices_and_importances(merged: Merged) -> tuple[pd.DataFrame, pd.DataFrame]:
                 figures = {"val_score": summarise(scores).mean, "best_val_score": best(scores)}
                 slices.append(about | {"value": value, "configs": len(scores)} | figures)
             importance = explained_variance(list(groups.values())) if is_resolved else None
-            importances.append(about | {"configs": sum(map(len, groups.values())), "importance": importance})
+            figures = {"configs": sum(map(len, groups.values())), "importance": importance}
+            importances.append(about | figures | found[setting]._asdict())
     return frame("slices", slices), frame("importances", importances)

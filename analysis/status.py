@@ -8,6 +8,7 @@ import pandas as pd
 from pointsea.analysis import frames
 from pointsea.analysis.answer import Outcome, model_of, outcomes
 from pointsea.analysis.merge import Merged
+from pointsea.analysis.slices import findings_of
 from pointsea.records.schema import Quantity, State
 from pointsea.records.sweep import Trial
 
@@ -36,6 +37,7 @@ class Status:
         ensemble_size: The number of networks that `best_model` averages. It is 1 without `folds`.
         objectives: What the sweep optimises, out of `score`, `params`, `macs` and `latency`.
         racing: Whether successive halving has yet to end, in which case paused trials may still go on.
+        findings: With successive halving over a space, a paragraph on which settings mattered.
     """
 
     name: str
@@ -51,6 +53,7 @@ class Status:
     ensemble_size: int = 1
     objectives: tuple[Quantity, ...] = ("score",)
     racing: bool = False
+    findings: str | None = None
 
     @property
     def succeeded(self) -> bool:
@@ -92,4 +95,5 @@ def status_of(merged: Merged, out_of_time: bool = False) -> Status:
         ensemble_size=ensemble_size,
         objectives=tuple(dict.fromkeys(objective.quantity for objective in sweep.manifest.objectives)),
         racing=bool(sweep.manifest.spec.get("halving")) and not sweep.ledger.ended,
+        findings=findings_of(sweep),
     )

@@ -34,7 +34,9 @@ def command_of(arm, seed, arguments, results):
     if arm == "random":
         rungs = read_manifest(Store(arguments.out / f"auto-{seed}")).spec["halving"]["seconds"]
         return ["auto", "--set=sampler=random", "--set=try_first=[]", f"--set=halving.seconds=[{rungs[-1]}]"]
-    return ["auto", f"--set=limits.latency={results['fast'][seed]['latency'] / 2:.6f}"] if arm == "latency" else ["auto"]
+    return (
+        ["auto", f"--set=limits.latency={results['fast'][seed]['latency'] / 2:.6f}"] if arm == "latency" else ["auto"]
+    )
 
 
 def result_of(command, folder):

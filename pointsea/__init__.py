@@ -26,6 +26,7 @@ __all__ = [
     "InputError",
     "PointSeaConv",
     "PointseaError",
+    "auto",
     "bench",
     "doctor",
     "dry_run",

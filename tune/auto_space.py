@@ -1,4 +1,4 @@
-"""The settings that `auto` explores. The space lies around a preset's values, and is scaled to the data and the time."""
+"""The settings that `auto` explores: a space around the preset, scaled to the data and the time."""
 
 import json
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Writes the spec of an automatic sweep, from a dataset and a time. Nothing is timed, so it is the same on every CPU."""
+"""Writes the spec of `auto`, from a dataset and a time. Nothing is timed, so it is the same on every CPU."""
 
 import io
 import math
@@ -72,7 +72,7 @@ def _short_search(base: PointSeaNetSettings, problem: Problem, seconds: float) -
         return None
     epochs = math.ceil(steps / steps_an_epoch)
     subset = float(f"{steps / (epochs * steps_an_epoch):.2g}")
-    return {"search.epochs": epochs, "search.subset": subset, "search.finalists": 1}
+    return {"search.epochs": epochs, "search.subset": subset, "search.supernet": True, "search.finalists": 1}
 
 
 def _architectures(base: PointSeaNetSettings, searches: bool) -> RawSpace:
@@ -126,7 +126,9 @@ def auto_spec(
 
     seconds, epoch_seconds = 60 * minutes / trials, _epoch_seconds(problem, base.retrain)
     rungs = _rungs(seconds, epoch_seconds)
-    room = max(_FINAL_SHARE * seconds / (base.retrain.epochs * epoch_seconds), has_accelerator or bool(spec.resources.gpus))
+    room = max(
+        _FINAL_SHARE * seconds / (base.retrain.epochs * epoch_seconds), has_accelerator or bool(spec.resources.gpus)
+    )
     factors = _cost_factors(room, weighs_cost=bool(spec.limits) or len(spec.objectives) > 1)
     search = _short_search(base, problem, rungs[0]) if base.genotype is None else None
     dimensions = _architectures(base, searches=search is not None) | space_around(base, problem, factors)
@@ -134,13 +136,14 @@ def auto_spec(
 
     preset = preset_point(base, problem)
     lone = {key: entry["choices"][0] for key, entry in dimensions.items() if len(entry.get("choices", ())) == 1}
-    settings = (search or {}) | {key: value for key, value in lone.items() if value != preset[key]}
+    settings = {"task": base.task} | (search or {})
+    settings |= {key: value for key, value in lone.items() if value != preset[key]}
     space = {key: entry.get("choices", entry) for key, entry in dimensions.items() if key not in lone}
     raw = outline | {"halving": halving | {"seconds": rungs}, "settings": settings, "space": space}
     raw = with_overrides(raw, changes)
     if "genotype" in raw["space"]:
         preset["genotype"] = _GENOTYPES[base.retrain.skeleton][0]
-    parsed = read_spec(raw, defaults={"task": base.task}).spec.space
+    parsed = read_spec(raw).spec.space
     return raw | {"try_first": raw.get("try_first", starting_points(parsed, preset, without))}
 
 

@@ -61,7 +61,7 @@ def starting_points(space: SearchSpace, preset: Flat, without: str | None = None
             continue
         wanted = start.changes | {key: factor * preset[key] for key, factor in start.factors.items() if key in space}
         wanted = wanted if without in PRESET_LEARNED_FROM else preset | wanted
-        point = {key: value for key in space.keys() & wanted.keys() for value in _nearest(space[key], wanted[key])}
+        point = {key: value for key in space if key in wanted for value in _nearest(space[key], wanted[key])}
         if (point := keep_applicable(space, preset, point)) and point not in points:
             points.append(point)
     return points

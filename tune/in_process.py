@@ -11,7 +11,7 @@ from pointsea import registry
 from pointsea.errors import InputError, PointseaError
 from pointsea.models.model_file import config_model_bytes
 from pointsea.records.damage import DamagedFileError
-from pointsea.records.schema import Manifest
+from pointsea.records.schema import Config, Manifest
 from pointsea.records.store import Location, Store
 from pointsea.records.sweep import GENOTYPE, MODEL, Sweep, lost_model
 from pointsea.training import machine, tensor_file
@@ -58,7 +58,7 @@ def _not_ours(store: Store, name: str) -> InputError:
     )
 
 
-def _refuse_others_files(store: Store, manifest: Manifest, search_only: bool) -> None:
+def refuse_others_files(store: Store, manifest: Manifest, search_only: bool) -> None:
     """Raise InputError, before any work is done, if the folder has a genotype or model that this run did not make."""
     names, method = store.names("trials"), manifest.spec["settings"]["method"]
     if store.read(GENOTYPE) is not None:
@@ -77,19 +77,19 @@ def _same_weights(first: bytes, second: bytes) -> bool:
     return False
 
 
-def _copy_to_top(sweep: Sweep, search_only: bool) -> None:
-    """Put the run's genotype and model at the top of the folder, without replacing a file that is there.
+def copy_to_top(sweep: Sweep, config: Config, search_only: bool) -> None:
+    """Put a config's genotype and model at the top of the folder, without replacing a file that is there.
 
     The model of several folds is their ensemble. They have a genotype only if all have the same.
     """
-    store, (first, *others) = sweep.store, sweep.trials()
+    store, (first, *others) = sweep.store, sweep.trials_of(config)
     if first.genotype and all(other.genotype == first.genotype for other in others) and store.read(GENOTYPE) is None:
         store.write(GENOTYPE, genotype_json(first.genotype))
     if search_only:
         return
     for trial in (trial for trial in (first, *others) if sweep.intact_model(trial) is None):
         raise PointseaError(f"{lost_model(trial)}, but that is gone too. Train again with a new --out")
-    present, trained = store.read(MODEL), config_model_bytes(sweep, first.config)
+    present, trained = store.read(MODEL), config_model_bytes(sweep, config)
     if present is None:
         store.write(MODEL, trained)
     elif not _same_weights(present, trained):
@@ -120,7 +120,7 @@ def run_alone(
 ) -> Iterator[Schedule]:
     """Run the trials, then put their genotype, and their model unless `search_only`, at the top of the folder."""
     _refuse_sweep_keys(manifest, search_only)
-    _refuse_others_files(Store.for_output(out), manifest, search_only)
+    refuse_others_files(Store.for_output(out), manifest, search_only)
     chosen = machine.pick_device(device)
     with machine.borrowed_process(threads), open_sweep(out, manifest.model_copy(update={"name": "single"})) as schedule:
         if not search_only:
@@ -128,5 +128,5 @@ def run_alone(
         schedule.retry_failed()
         with Display(schedule, quiet) as display:
             _run_jobs(schedule, display, chosen, search_only)
-        _copy_to_top(schedule.sweep, search_only)
+        copy_to_top(schedule.sweep, schedule.sweep.configs[0], search_only)
         yield schedule

@@ -32,7 +32,7 @@ def distribution(dimension: Dimension) -> BaseDistribution:
     return FloatDistribution(dimension.low, dimension.high, dimension.log, dimension.step)
 
 
-def _suggest(trial: optuna.Trial, key: str, dimension: Dimension) -> Any:
+def suggest(trial: optuna.Trial, key: str, dimension: Dimension) -> Any:
     """Ask Optuna for one setting's value."""
     match distribution(dimension):
         case IntDistribution() as span:
@@ -125,6 +125,6 @@ def draws(
             trial, changes = study.ask(), Flat()
             for key, dimension in space.items():
                 if dimension.applies(base | changes):
-                    changes[key] = fixed[key] if key in fixed else _suggest(trial, key, dimension)
+                    changes[key] = fixed[key] if key in fixed else suggest(trial, key, dimension)
             study.tell(trial, state=TrialState.FAIL)
         yield changes

@@ -71,7 +71,7 @@ def read_spec(
     raw = {key: value for key, value in raw.items() if value is not None}
     _check_sections(raw)
     raw["data"] = {key: str(folder / Path(str(path)).expanduser()) for key, path in raw.get("data", {}).items()}
-    raw = _override(raw, overrides)
+    raw = with_overrides(raw, overrides)
     _check_sections(raw)
     raw = with_inherited(raw, folder)
     defaults = {"task": "classification"} | (defaults or {})
@@ -100,7 +100,7 @@ def _locate(source: str, preset: object) -> Path:
     raise InputError(f"{source} does not exist") if file.suffix else unknown("sweep", source, built_ins())
 
 
-def _override(raw: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+def with_overrides(raw: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     """Apply overrides. Each names a key of the spec, an entry in a section (`resources.gpus`), or a setting."""
     raw |= {"settings": flatten(raw.get("settings", {})), "space": flatten_space(raw.get("space", {}))}
     for key, value in overrides.items():

@@ -45,7 +45,10 @@ def report(means, sign):
     for number, (name, own) in enumerate(means.items(), start=1):
         shares = (shares_to_reach(own, other[:, -1]) for other in means.values())
         cells = (_with_interval(each, lambda share: f"{share:.2f}" if share <= 1 else "never") for each in shares)
-        print(f"| {number}. {name} | {_with_interval(100 * sign * own[:, -1], '{:.1f}'.format)} |", *(f"{c} |" for c in cells))
+        print(
+            f"| {number}. {name} | {_with_interval(100 * sign * own[:, -1], '{:.1f}'.format)} |",
+            *(f"{c} |" for c in cells),
+        )
 
 
 def plot(means, times, header, title, file):

@@ -74,7 +74,7 @@ def auto(
         if stored.name != NAME:
             raise InputError(f"{store.location} holds a sweep that auto did not make. Use a new --out")
         # Its own spec, since another machine or release might write another. Arguments that contradict it are refused.
-        arguments = {"datasets": [dataset], "seeds": [seed], "total_minutes": minutes}
+        arguments = {"datasets": [dataset], "seeds": [seed], "total_minutes": minutes, "samples": stored.samples}
         manifest = plan(stored.spec | arguments, data, overrides, out)
     else:
         has_accelerator = torch.cuda.is_available() or bool(address or os.environ.get("RAY_ADDRESS"))
@@ -88,4 +88,4 @@ def auto(
     if not quiet:
         print(f"Exploring {len(manifest.space)} settings: see {store.where(SPEC_FILE)}", file=sys.stderr)
     manifest = manifest.model_copy(update={"name": NAME})
-    return run_manifest(out, manifest, address, callbacks, quiet, retry_failed=False, started=started)
+    return run_manifest(out, manifest, started, address, callbacks, quiet)

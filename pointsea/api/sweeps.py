@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -67,7 +68,8 @@ def sweep(
         PointseaError: The sweep was stopped: by a signal, a full disk or a node that failed its checks, or because
             its first trials all failed in the same way or a callback raised an error.
     """
-    return _run(out, plan(spec, data, overrides, out), address, callbacks, quiet, retry_failed=False)
+    started = time.monotonic()
+    return run_manifest(out, plan(spec, data, overrides, out), started, address, callbacks, quiet)
 
 
 def resume(
@@ -101,17 +103,26 @@ def resume(
         InputError: The folder holds no sweep, the data has changed, or an override would change the results.
         PointseaError: The sweep was stopped, for any of the reasons that `sweep` gives.
     """
+    started = time.monotonic()
     from pointsea.tune.launch import resumed_manifest
 
     manifest = resumed_manifest(folder, data, samples, overrides or {})
-    return _run(folder, manifest, address, callbacks, quiet, retry_failed)
+    return run_manifest(folder, manifest, started, address, callbacks, quiet, retry_failed)
 
 
-def _run(
-    folder: Location, manifest: Manifest, address: str | None, callbacks: Sequence[Any], quiet: bool, retry_failed: bool
+def run_manifest(
+    folder: Location,
+    manifest: Manifest,
+    started: float,
+    address: str | None,
+    callbacks: Sequence[Any],
+    quiet: bool,
+    retry_failed: bool = False,
 ) -> Status:
     """Open the folder, run what remains, and write the tables. A finished sweep starts Ray only for its callbacks."""
     from pointsea.errors import InputError, PointseaError
+    from pointsea.records.store import Store
+    from pointsea.tune.in_process import copy_to_top, refuse_others_files
     from pointsea.tune.launch import open_sweep
     from pointsea.tune.ray_session import ray_session
 
@@ -119,7 +130,9 @@ def _run(
         from pointsea.tune.callbacks import check_callbacks
 
         check_callbacks(callbacks)
-    with open_sweep(folder, manifest) as schedule:
+    if has_winner := (manifest.spec.get("halving") or {}).get("final_share"):
+        refuse_others_files(Store.for_output(folder), manifest, search_only=False)
+    with open_sweep(folder, manifest, started) as schedule:
         if retry_failed:
             schedule.retry_failed()
         if schedule.remaining or callbacks:
@@ -133,6 +146,8 @@ def _run(
             except PointseaError as error:
                 advice = f"All finished epochs are saved. To continue: pointsea resume {folder}"
                 raise type(error)(f"{error}\n{advice}") from None
+        if has_winner and (winner := schedule.sweep.best()):
+            copy_to_top(schedule.sweep, winner, search_only=False)
         return finish(schedule)
 
 

@@ -43,6 +43,26 @@ def _(
 
 
 @app.command()
+def auto(
+    dataset: opt.Dataset,
+    minutes: Annotated[float, Option(metavar="N", help="Take this long in all, also if it is stopped and continued.")],
+    out: opt.Out,
+    data: opt.Data = None,
+    assignments: opt.Set = None,
+    seed: opt.Seed = 0,
+    address: opt.Address = None,
+    quiet: opt.Quiet = False,
+) -> None:
+    """Find and train the best network that the time allows.
+
+    It writes a sweep's spec to DIR/auto.yaml and runs it, and leaves DIR/model.safetensors. A setting that --set
+    fixes is not explored. If it is stopped, the same command continues it.
+    """
+    options = _options(assignments, data=data, seed=seed, address=address, quiet=quiet)
+    show.ending(api.auto(dataset, out, minutes=minutes, **options))
+
+
+@app.command()
 def sweep(
     spec: opt.SpecName,
     out: Annotated[str | None, Option(metavar="DIR", help="Write to this path or URL instead of runs/NAME.")] = None,

@@ -123,6 +123,13 @@ def _outcome(outcome: Outcome, config: int) -> None:
     print()
 
 
+def _findings(now: Status) -> None:
+    """Print all the explored settings of the best config, which its row cuts short, and which of them mattered."""
+    for row in now.configs[now.configs["best"]].to_dict("records"):
+        print(textwrap.fill(f"Config {row['config']} has {row['changes']}.", 100, break_on_hyphens=False) + "\n")
+    print(f"{now.findings}\n")
+
+
 def _model(now: Status) -> None:
     """Print where the best model is, and for a cross-validation what it is."""
     print(f"Best model: {now.best_model}")
@@ -143,6 +150,8 @@ def status(now: Status) -> None:
         _outcome(outcome, now.configs.loc[now.configs["best"], "config"].item())
     if len(now.best_outcomes) > _MOST_OUTCOMES:
         print(f"`pointsea report` shows the same for all {len(now.best_outcomes)} datasets.\n")
+    if now.findings:
+        _findings(now)
     failed = now.trials[now.trials["state"] == "failed"]
     notes = [*now.running.items(), *((row.trial, f"failed: {row.reason}") for row in failed.itertuples())]
     for trial, note in notes[:MOST_ROWS]:
