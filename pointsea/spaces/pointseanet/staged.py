@@ -126,6 +126,8 @@ class StagedNetwork(TaskNetwork):
         task: The task, which decides the head.
     """
 
+    is_replayable = True
+
     def __init__(self, blocks: Sequence[str], convs: Sequence[Convolution], shape: Shape, task: Task) -> None:
         super().__init__()
         self.aligns, self.vectors = shape.align, 2 if tuple(task.about.inputs or ())[:3] == NORMALS else 1
