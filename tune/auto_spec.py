@@ -20,6 +20,7 @@ from pointsea.tune.auto_space import RawSpace, preset_point, space_around
 from pointsea.tune.auto_starts import starting_points
 from pointsea.tune.datasets import DataPaths, assign_data, open_data
 from pointsea.tune.given_clouds import overrides_for_clouds
+from pointsea.tune.space import flatten_space, parse_space
 from pointsea.tune.spec_file import NamedSpec, read_spec, with_overrides
 
 NAME, SPEC_FILE = "auto", "auto.yaml"
@@ -82,7 +83,9 @@ def _architectures(base: PointSeaNetSettings, searches: bool) -> RawSpace:
     return space | {"search.epsilon": epsilon} if searches and base.search.epsilon_greedy else space
 
 
-def _read_with_data(outline: Flat, data: DataPaths, overrides: Flat) -> tuple[NamedSpec, Problem, int]:
+def _read_with_data(
+    outline: Flat, data: DataPaths, overrides: Mapping[str, Any] | None
+) -> tuple[NamedSpec, Problem, int]:
     """Return the spec with the settings that suit its data, the problem that they pose, and the trials of a config."""
     named = read_spec(outline, overrides)
     (name,), spec = named.spec.datasets, named.spec
@@ -118,7 +121,7 @@ def auto_spec(
     """
     outline = {"preset": "fast", "datasets": [dataset], "seeds": [seed], "sampler_seed": seed, "total_minutes": minutes}
     halving = {"seconds": _rungs(60 * minutes, 0), "factor": _FACTOR, "final_share": _FINAL_SHARE}
-    changes = dict(overrides_for_clouds(outline | {"halving": halving}, data, overrides) or {})
+    changes = overrides_for_clouds(outline | {"halving": halving}, data, overrides)
     named, problem, trials = _read_with_data(outline | {"halving": halving}, data, changes)
     spec, base = named.spec, named.spec.resolve({})
     if not isinstance(base, PointSeaNetSettings):
@@ -140,10 +143,10 @@ def auto_spec(
     settings |= {key: value for key, value in lone.items() if value != preset[key]}
     space = {key: entry.get("choices", entry) for key, entry in dimensions.items() if key not in lone}
     raw = outline | {"halving": halving | {"seconds": rungs}, "settings": settings, "space": space}
-    raw = with_overrides(raw, changes)
+    raw = with_overrides(raw, changes or {})
     if "genotype" in raw["space"]:
         preset["genotype"] = _GENOTYPES[base.retrain.skeleton][0]
-    parsed = read_spec(raw).spec.space
+    parsed = parse_space(flatten_space(raw["space"]), base.types())
     return raw | {"try_first": raw.get("try_first", starting_points(parsed, preset, without))}
 
 

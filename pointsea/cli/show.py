@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from pointsea.tune.preview import Preview
 
 MOST_ROWS = 30
+_MOST_RACED, _MOST_DIFFERENCES = 10, 3  # configs of successive halving, and settings of each
 _MOST_CLASSES, _WORST_CLASSES = 20, 10  # all classes are listed up to the first, and otherwise the second
 _MOST_OUTCOMES = 3  # datasets on which the best config is shown in full
 _MOST_TRIALS, _EXAMPLE_TRIALS = 200, 10  # a dry run lists all its trials up to the first, and otherwise the second
@@ -41,16 +43,26 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     console.print(table)
 
 
-def _more(count: int, what: str) -> None:
+def _more(count: int, what: str, shown: int = MOST_ROWS) -> None:
     """Say how many of `count` rows were left out, if any were."""
-    if count > MOST_ROWS:
-        print(f"... and {count - MOST_ROWS} more {what}")
+    if count > shown:
+        print(f"... and {count - shown} more {what}")
 
 
 def _at_rung(config: Mapping[Any, Any]) -> str:
     """Say where a config is paused. Its score there is that of a short training, so it stays out of the columns."""
     is_paused = config["state"] == "paused"
     return f" at rung {config['rung']} (val {number(config['rung_score'], 100, 2)})" if is_paused else ""
+
+
+def _against_the_first(changes: Sequence[str], first: int) -> list[str]:
+    """Return some configs' settings in brief: for each after the first, only a few that differ from the first's."""
+    settings, texts = [re.split(r", (?=[\w.]+=)", text) for text in changes], ["see below"]
+    for own in settings[1:]:
+        differing = [setting for setting in own if setting not in settings[0]]
+        more = f" and {len(differing) - _MOST_DIFFERENCES} more" * (len(differing) > _MOST_DIFFERENCES)
+        texts.append(f"as {first}, but {', '.join(differing[:_MOST_DIFFERENCES])}{more}")
+    return texts
 
 
 def _configs(now: Status) -> None:
@@ -64,18 +76,20 @@ def _configs(now: Status) -> None:
     print(f"Mean {data[0]['metric']} in % on {names}{order}:\n")
     costs = {name: form for name, form in COSTS.items() if name == "params" or name in now.objectives}
     front = configs["pareto"] & (configs.loc[configs["pareto"], "val_score"].nunique() > 1)
+    changes = [shortened(text) or "(base)" for text in configs["changes"].head(MOST_ROWS)]
+    changes = _against_the_first(changes[:_MOST_RACED], configs["config"].iloc[0]) if now.findings else changes
     rows = [
         [
             f"{row['config']}{'*' * bool(on_front)}",
-            shortened(row["changes"]) or "(base)",
+            text,
             row["state"] + _at_rung(row),
             *(number(row[name], 100, 2) for name in scores.values()),
             *(number(row[name], form.scale, form.digits) for name, form in costs.items()),
         ]
-        for row, on_front in zip(configs.head(MOST_ROWS).to_dict("records"), front, strict=False)
+        for row, text, on_front in zip(configs.head(MOST_ROWS).to_dict("records"), changes, front, strict=False)
     ]
     _table(["config", "settings", "state", *scores, *(form.heading for form in costs.values())], rows)
-    _more(len(configs), "configs")
+    _more(len(configs), "configs", len(rows))
     print("* on the Pareto front\n" if front.any() else "")
 
 
@@ -124,9 +138,12 @@ def _outcome(outcome: Outcome, config: int) -> None:
 
 
 def _findings(now: Status) -> None:
-    """Print all the explored settings of the best config, which its row cuts short, and which of them mattered."""
-    for row in now.configs[now.configs["best"]].to_dict("records"):
-        print(textwrap.fill(f"Config {row['config']} has {row['changes']}.", 100, break_on_hyphens=False) + "\n")
+    """Print all the explored settings of the leading config, and which of them mattered."""
+    for row in now.configs.head(1).to_dict("records"):
+        print(
+            textwrap.fill(f"Config {row['config']} has {shortened(row['changes'])}.", 100, break_on_hyphens=False)
+            + "\n"
+        )
     print(f"{now.findings}\n")
 
 
