@@ -215,14 +215,15 @@ def findings(folder):
     """Return all that a sweep found, by trial. None of it may depend on how often the sweep was interrupted."""
     sweep, found = Sweep(folder), {}
     for trial in sweep.trials():
-        assert trial.state == "complete", (trial.plan.id, trial.state, trial.reason)
+        assert trial.state in ("complete", "paused"), (trial.plan.id, trial.state, trial.reason)
         found[trial.plan.id] = {
             "settings": trial.config.settings,
             "genotype": trial.genotype,
             "epochs": [
                 replace(epoch, seconds=0) for run in (trial.search, trial.run) for epoch in (run.epochs if run else [])
             ],
-            "scores": trial.run.result.scores,
+            "rungs": [rung.model_dump(exclude={"seconds"}) for rung in trial.run.rungs],
+            "scores": trial.run.result and trial.run.result.scores,
             "model": sweep.store.read(f"{trial.folder}/model.safetensors"),
         }
     return found

@@ -28,6 +28,7 @@ from pointsea.tune.schedule import Schedule
 from pointsea.tune.worker import TrialActor
 
 _CLUSTER_POLL_SECONDS = 5
+_SHORT_FINAL_SECONDS = 90  # more threads need new workers, and at their first use other kernels, which take a while
 _TUNE_ENVIRONMENT = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune's own would end the sweep as if it had finished
@@ -79,10 +80,19 @@ class _Driver(tune.Callback):
     def suggest(self, tune_id: str) -> Any:
         """Return the next job as a Tune config, None to be asked again later, or FINISHED."""
         job = self.schedule.next_job(max(1, self._slots))
+        if job is None and not self.schedule.active and self._suits_final() and self.schedule.begin_final():
+            job = self.schedule.next_job(max(1, self._slots))
         if job is None:
             return None if self.schedule.active else Searcher.FINISHED
         self.trials[tune_id] = job.id
         return {"job": job.model_dump_json(), "cpus": self.reservation.cpus, "gpus": self.reservation.gpus}
+
+    def _suits_final(self) -> bool:
+        """Return whether a final training should use the workers that there are, and not wait for larger ones."""
+        seconds = self.schedule.budget.seconds_left
+        if self.schedule.sweep.finalists or not _SHORT_FINAL_SECONDS < seconds < float("inf"):
+            return True
+        return self.reservation == _final_reservation(self.schedule)
 
     def goes_on(self, tune_id: str, result: dict[str, Any]) -> bool:
         """Pass on a job's report, and return whether the job should go on."""
@@ -149,16 +159,16 @@ def _stopping_on_signals(driver: _Driver) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _reservation(schedule: Schedule, is_local: bool) -> resources.Reservation:
-    """Choose what a trial reserves. The trials of a final training have all the cores to themselves."""
-    manifest = schedule.sweep.manifest
-    at_once = manifest.trials_a_config if schedule.sweep.finalists else most_at_once(manifest)
-    return resources.reserve_in_cluster(schedule.spec.resources, at_once, can_grow=not is_local)
+def _final_reservation(schedule: Schedule) -> resources.Reservation:
+    """Choose what each trial of a final training reserves. They have all the cores to themselves."""
+    return resources.reserve_in_cluster(schedule.spec.resources, schedule.sweep.manifest.trials_a_config, can_grow=True)
 
 
 def _checked_reservation(schedule: Schedule, is_local: bool) -> resources.Reservation:
     """Choose what a trial reserves, and check that every node can run a trial with it."""
-    reservation = _reservation(schedule, is_local)
+    manifest = schedule.sweep.manifest
+    at_once = manifest.trials_a_config if schedule.sweep.finalists else most_at_once(manifest)
+    reservation = resources.reserve_in_cluster(schedule.spec.resources, at_once, can_grow=not is_local)
     if is_local and not reservation.gpus:  # the driver has just checked the same machine and data
         check_memory_here(schedule.sweep, torch.device("cpu"))
         return reservation
@@ -182,8 +192,8 @@ def run_on_ray(schedule: Schedule, is_local: bool, callbacks: Sequence[tune.Call
                 is_timed = spec.halving and spec.total_minutes and not spec.resources.max_concurrent
                 can_grow = not (is_local or is_timed)
                 _run_experiment(_Driver(schedule, display, reservation, can_grow, reporter))
-                while schedule.begin_final():  # again only if the winner fails
-                    _run_experiment(_Driver(schedule, display, _reservation(schedule, is_local), False, reporter))
+                if schedule.begin_final():
+                    _run_experiment(_Driver(schedule, display, _final_reservation(schedule), False, reporter))
 
 
 def _run_experiment(driver: _Driver) -> None:

@@ -141,7 +141,7 @@ class Spec(Strict):
     weights: dict[str, Annotated[float, Field(gt=0)]] = {}
     prune: bool = False
     halving: Halving | None = None
-    limits: dict[Cost, Annotated[float, Field(gt=0)]] = {}
+    limits: dict[Cost, Annotated[float, Field(gt=0, strict=True)]] = {}
     share_search: bool = True
     time_budget_minutes: float | None = Field(None, gt=0)
     total_minutes: float | None = Field(None, gt=0, le=1e7)

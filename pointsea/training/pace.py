@@ -12,6 +12,8 @@ import numpy as np
 from pointsea.ops.clock import median_seconds
 from pointsea.records.schema import CORRUPTIONS
 from pointsea.training import tensor_file
+from pointsea.training.cost import cost_cloud
+from pointsea.training.inference import vote
 from pointsea.training.learner import Learner
 from pointsea.training.retrain import Retraining
 from pointsea.training.scoring import Scorer
@@ -49,8 +51,10 @@ def scoring_seconds(retraining: Retraining) -> float:
     sizes, splits = problem.dataset.sizes, problem.dataset.splits
     sizes = sizes if framing.per_point else sizes.clip(max=framing.points)
     few = splits["val"][: 1 + np.searchsorted(sizes[splits["val"]].cumsum(), 2 * framing.batch * framing.points)]
-    on_few, started = replace(problem, dataset=replace(problem.dataset, splits={"val": few})), time.perf_counter()
-    Scorer(retraining.model.eval(), on_few, framing).score("val")
+    on_few, model = replace(problem, dataset=replace(problem.dataset, splits={"val": few})), retraining.model.eval()
+    vote(model, problem, cost_cloud(framing))  # this compiles the kernels, whose time would else be scaled up too
+    started = time.perf_counter()
+    Scorer(model, on_few, framing).score("val")
     seconds_a_point = (time.perf_counter() - started) / sizes[few].sum()
     validation, test = sizes[splits["val"]].sum(), sizes[splits["test"]].sum()
     passes = retraining.votes + len(CORRUPTIONS)

@@ -4,8 +4,11 @@ Each leg has a whole schedule of its own, with a warm-up and a cosine. Configs a
 schedule, and never halfway through a long one, where a high learning rate would make the best of them look bad.
 """
 
+import gc
 import time
 from collections.abc import Callable, Iterator
+
+import torch
 
 from pointsea.records.attempt import Attempt
 from pointsea.records.schema import Run, Rung
@@ -41,6 +44,8 @@ def _next_stop(leg: Leg, run: Run, steps_per_epoch: int, build: Callable[[], Ret
         steps = (length - run.rungs[-1].seconds) * done / run.rungs[-1].seconds
     else:  # there is no pace to go by or, in the final training, there may be more threads than before
         steps = _timed_steps(build(), leg.deadline or 0.0, length)
+        if torch.cuda.is_initialized():
+            gc.collect()  # the timed retraining is in a reference cycle, and holds memory of the GPU
     return max(done + 1, min(done + round(steps), pace.MOST_EPOCHS * steps_per_epoch))
 
 
