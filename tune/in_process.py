@@ -58,13 +58,15 @@ def _not_ours(store: Store, name: str) -> InputError:
     )
 
 
-def _refuse_others_files(store: Store, manifest: Manifest, search_only: bool) -> None:
+def refuse_others_files(store: Store, manifest: Manifest, search_only: bool) -> None:
     """Raise InputError, before any work is done, if the folder has a genotype or model that this run did not make."""
     names, method = store.names("trials"), manifest.spec["settings"]["method"]
     if store.read(GENOTYPE) is not None:
         searched = [_read_genotype(store, name, method) for name in names if name.endswith(GENOTYPE)]
         present = _read_genotype(store, GENOTYPE, method)
-        if present is None or present not in [*manifest.genotypes.values(), *searched]:
+        space, settings = registry.load("space", method), Spec.model_validate(manifest.spec).resolve({})
+        given = [space.adapted_genotype(genotype, settings) for genotype in manifest.genotypes.values()]
+        if present is None or present not in [*given, *searched]:
             raise _not_ours(store, GENOTYPE)
     if not (search_only or any(name.endswith(".safetensors") for name in names)) and store.read(MODEL) is not None:
         raise _not_ours(store, MODEL)
@@ -120,7 +122,7 @@ def run_alone(
 ) -> Iterator[Schedule]:
     """Run the trials, then put their genotype, and their model unless `search_only`, at the top of the folder."""
     _refuse_sweep_keys(manifest, search_only)
-    _refuse_others_files(Store.for_output(out), manifest, search_only)
+    refuse_others_files(Store.for_output(out), manifest, search_only)
     chosen = machine.pick_device(device)
     with machine.borrowed_process(threads), open_sweep(out, manifest.model_copy(update={"name": "single"})) as schedule:
         if not search_only:

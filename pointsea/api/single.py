@@ -177,16 +177,32 @@ def _train(
     """Plan a run, fit it to any `minutes`, which the planning counts against, and run it in this process."""
     started = time.monotonic()
     from pointsea.records.schema import describe_changes
-    from pointsea.tune.in_process import run_alone
-    from pointsea.tune.minutes import check_minutes, fit_to_minutes
+    from pointsea.records.store import Store
+    from pointsea.tune.in_process import refuse_others_files, run_alone
+    from pointsea.tune.minutes import (
+        can_fit_after_search,
+        check_minutes,
+        fit_after_search,
+        fit_to_minutes,
+        seconds_left,
+    )
+
+    def announce(fitted: Manifest, when: str = "") -> None:
+        if not quiet:
+            print(f"Planned{when} for {minutes:g} minutes: {describe_changes(fitted.fitted)}", file=sys.stderr)
 
     if minutes is not None:
         check_minutes(minutes, overrides)
     manifest = planned()
     if minutes is not None:
         manifest = fit_to_minutes(manifest, out, minutes, started, device, threads)
-        if not quiet:
-            print(f"Planned for {minutes:g} minutes: {describe_changes(manifest.fitted)}", file=sys.stderr)
+        deadline = time.monotonic() + seconds_left(minutes, started)
+        announce(manifest)
+        if can_fit_after_search(manifest, out):
+            refuse_others_files(Store.for_output(out), manifest, search_only=False)
+            with run_alone(out, manifest, device, threads, quiet, search_only=True) as schedule:
+                manifest = fit_after_search(schedule.sweep, deadline, device, threads)
+            announce(manifest, " again")
     with run_alone(out, manifest, device, threads, quiet, search_only=False) as schedule:
         return finish(schedule)
 

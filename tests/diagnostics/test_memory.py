@@ -27,7 +27,7 @@ def test_the_advised_micro_batch_passes(clouds, tmp_path, little_memory):
     with pytest.raises(pointsea.InputError, match="micro_batch=") as refusal:
         pointsea.sweep(tiny_spec(clouds, LARGE), tmp_path / "whole", quiet=True)
     with pytest.raises(pointsea.InputError, match="micro_batch="):
-        pointsea.train("clouds", tmp_path / "alone", data=clouds, overrides=TINY | LARGE, quiet=True)
+        pointsea.train("clouds", tmp_path / "alone", data=clouds, preset="cpu", overrides=TINY | LARGE, quiet=True)
     assert not list(tmp_path.glob("*/searches"))
     advised = {"retrain.micro_batch": int(re.search(r"micro_batch=(\d+)", str(refusal.value))[1])}
     with scheduled(tiny_spec(clouds, LARGE | advised), tmp_path / "split") as schedule:

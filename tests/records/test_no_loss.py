@@ -191,7 +191,7 @@ def with_header(content, change):
     [
         lambda text: text.replace('"F32"', '"I32"', 1),
         lambda text: text.replace('"shape":[16,', '"shape":[1,16,', 1),
-        lambda text: text.replace('"weights/stem.linear.weight":', '"weights/stem.linear.weighu":'),
+        lambda text: text.replace('.linear.weight":', '.linear.weighu":', 1),
         lambda text: text.replace("crc32", "crc33"),
         lambda text: text.replace("data_offsets", "data_offset", 1),
         lambda text: "[]",

@@ -82,7 +82,7 @@ def seconds_a_cloud(monkeypatch):
     """Make the timed steps, which still run, count as the list's one number of seconds for each cloud."""
     rate, timed = [0.1], minutes._seconds_a_cloud
     monkeypatch.setattr(minutes, "_seconds_a_cloud", lambda learner, _: timed(learner, 0) and rate[0])
-    monkeypatch.setattr(minutes, "_scoring_seconds", lambda _: 0)
+    monkeypatch.setattr(minutes, "scoring_seconds", lambda _: 0)
     monkeypatch.setattr(minutes, "_START_SHARE", 0)
     return rate
 
@@ -104,6 +104,29 @@ def test_the_plan_is_recorded_and_repeated_on_a_slower_machine(clouds, tmp_path,
     assert findings(tmp_path) == before
     with pytest.raises(InputError, match=r"planned for 0\.25 minutes, not for 2"):
         pointsea.train("clouds", tmp_path, minutes=2, **options)
+
+
+def test_the_epochs_are_chosen_again_for_the_genotype_that_was_found(clouds, tmp_path, seconds_a_cloud, monkeypatch):
+    timer, timed = minutes._Timer, []
+
+    def slower_once_found(manifest, device, seconds, found):
+        timed.append((manifest.fitted.get("retrain.epochs"), found))
+        seconds_a_cloud[0] = 20 if found else 2
+        return timer(manifest, device, seconds, found)
+
+    monkeypatch.setattr(minutes, "_Timer", slower_once_found)
+    monkeypatch.setattr(minutes, "_TIMING_SHARE", 0)
+    options = {"data": clouds, "minutes": 50, "overrides": without("retrain.epochs"), "quiet": True}
+    pointsea.train("clouds", tmp_path, **options)
+    (trial,) = (sweep := Sweep(tmp_path)).trials()
+    _, (first_epochs, found) = timed
+    assert first_epochs > 30
+    assert found == trial.genotype
+    assert sweep.manifest.fitted == {"retrain.epochs": 3}  # 43 clouds train, so each takes 860 s
+    assert len(trial.run.epochs) == trial.config.settings["retrain.epochs"] == 3
+    before = findings(tmp_path)
+    pointsea.train("clouds", tmp_path, **options)
+    assert findings(tmp_path) == before
 
 
 @pytest.mark.slow

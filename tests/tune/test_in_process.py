@@ -25,5 +25,5 @@ from pointsea import InputError
 )
 def test_what_train_cannot_do_is_refused_before_it_starts(options, message, clouds, tmp_path):
     with pytest.raises(InputError, match=message):
-        pointsea.train("clouds", tmp_path, **{"data": clouds} | options)
+        pointsea.train("clouds", tmp_path, **{"data": clouds, "preset": "cpu"} | options)
     assert not list(tmp_path.iterdir())
