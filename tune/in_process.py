@@ -64,7 +64,9 @@ def refuse_others_files(store: Store, manifest: Manifest, search_only: bool) -> 
     if store.read(GENOTYPE) is not None:
         searched = [_read_genotype(store, name, method) for name in names if name.endswith(GENOTYPE)]
         present = _read_genotype(store, GENOTYPE, method)
-        if present is None or present not in [*manifest.genotypes.values(), *searched]:
+        space, settings = registry.load("space", method), Spec.model_validate(manifest.spec).resolve({})
+        given = [space.adapted_genotype(genotype, settings) for genotype in manifest.genotypes.values()]
+        if present is None or present not in [*given, *searched]:
             raise _not_ours(store, GENOTYPE)
     if not (search_only or any(name.endswith(".safetensors") for name in names)) and store.read(MODEL) is not None:
         raise _not_ours(store, MODEL)
