@@ -43,7 +43,7 @@ def _network(preset: Flat, dataset: Dataset, factors: Sequence[float]) -> RawSpa
     space = {
         "retrain.points": _choices(min(most, max(fewest, int(points * factor))) for factor in factors),
         "retrain.width": _choices(sorted([width, *widths])),
-        "retrain.cells": _choices([max(1, cells - 1), cells, cells + 1]),
+        "retrain.cells": _choices([max(1, cells - (min(factors) < 1)), cells, cells + 1]),
         "retrain.k": _choices([round(k * 2 / 3), k, round(k * 3 / 2)]),
     }
     if max(factors) > 1:
@@ -55,7 +55,7 @@ def _network(preset: Flat, dataset: Dataset, factors: Sequence[float]) -> RawSpa
 
 def _inputs(preset: Flat, task: Task, dataset: Dataset) -> RawSpace:
     """Return the dimensions that decide what a network sees of a cloud."""
-    channels = [preset["channels"], []]
+    channels: list[list[str]] = [preset["channels"], []]
     try:
         check_real_sizes(dataset, ["size"])
     except InputError:  # the files came scaled to one size

@@ -6,7 +6,6 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from pydantic_core import to_jsonable_python
 from ruamel.yaml import YAML
@@ -55,14 +54,19 @@ def _epoch_seconds(problem: Problem, shape: Shape) -> float:
 
 def _rungs(seconds: float, epoch_seconds: float) -> list[float]:
     """Return the training time by each rung, for trials that have `seconds` in all."""
-    first = float(np.clip(_FIRST_RUNG_EPOCHS * epoch_seconds, *(seconds * share for share in _FIRST_RUNG_SHARES)))
+    shortest, longest = (seconds * share for share in _FIRST_RUNG_SHARES)
+    first = min(max(shortest, _FIRST_RUNG_EPOCHS * epoch_seconds), longest)
     first = max(_SHORTEST_RUNG, float(f"{first:.2g}"))
     return [round(first * _FACTOR**rung, 1) for rung in range(_RUNGS)]
 
 
 def _cost_factors(room: float, weighs_cost: bool) -> list[float]:
-    """Return the multiples of the preset's cost to explore, if its training would fit `room` times into the time."""
-    return [0.25] * (room < 0.5 or weighs_cost) + [0.5, 1] + [2] * (room >= 1) + [4] * (room >= 16)
+    """Return the multiples of the preset's cost to explore, if its training would fit `room` times into the time.
+
+    Small networks win short races. So they are left out if the winner will have ample time, unless cost counts.
+    """
+    smaller = [0.25] * (room < 0.5 or weighs_cost) + [0.5] * (room < 2 or weighs_cost)
+    return [*smaller, 1, *[2] * (room >= 1), *[4] * (room >= 16)]
 
 
 def _short_search(base: PointSeaNetSettings, problem: Problem, seconds: float) -> Flat | None:
@@ -73,7 +77,8 @@ def _short_search(base: PointSeaNetSettings, problem: Problem, seconds: float) -
         return None
     epochs = math.ceil(steps / steps_an_epoch)
     subset = float(f"{steps / (epochs * steps_an_epoch):.2g}")
-    return {"search.epochs": epochs, "search.subset": subset, "search.supernet": True, "search.finalists": 1}
+    lengths = {"search.epochs": epochs, "search.subset": subset}
+    return lengths | {"search.finalists": 1} if base.search.supernet else lengths
 
 
 def _architectures(base: PointSeaNetSettings, searches: bool) -> RawSpace:
@@ -119,7 +124,7 @@ def auto_spec(
     Raises:
         InputError: An override or the data is wrong, or the method is not PointSeaNet.
     """
-    outline = {"preset": "fast", "datasets": [dataset], "seeds": [seed], "sampler_seed": seed, "total_minutes": minutes}
+    outline: Flat = {"preset": "fast", "datasets": [dataset], "seeds": [seed], "sampler_seed": seed, "total_minutes": minutes}
     halving = {"seconds": _rungs(60 * minutes, 0), "factor": _FACTOR, "final_share": _FINAL_SHARE}
     changes = overrides_for_clouds(outline | {"halving": halving}, data, overrides)
     named, problem, trials = _read_with_data(outline | {"halving": halving}, data, changes)
