@@ -26,6 +26,8 @@ ELSEWHERE = {
     r"ray .*|(cluster|out)=\S+|python -m tests\.ray_up": "tests/ray_up.py",
     r"python -m tests\.(faults|main_job .*)": "tests/tune/test_sweeps.py",
     r"pointsea train .* --minutes .*": "tests/tune/test_going_on.py",
+    r"pointsea auto .*": "tests/tune/test_auto.py",
+    r"python -m benchmarks\.(replay|auto_live).*": "tests/tune/test_replay.py",
     r"python -m benchmarks\.kernels": "tests/ops/test_conv_triton.py",
 }
 BRIEF = {"search.epochs": 1, "retrain.epochs": 1, "retrain.votes": 1, "search.subset": 0.5}

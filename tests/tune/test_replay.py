@@ -1,10 +1,12 @@
-"""The replay benchmark, on a small table of synthetic scores."""
+"""The benchmarks of `auto`: the replay, on a small table of synthetic scores, and the live comparison."""
 
+import json
 import sys
 
 import numpy as np
 import pytest
 
+from benchmarks import auto_live
 from benchmarks.replay import __main__ as replay
 from benchmarks.replay import build
 from benchmarks.replay.searchers import SEARCHERS, Replay, curve, random_search
@@ -82,3 +84,29 @@ def test_the_report_says_that_a_table_is_synthetic(file, tmp_path, capsys):
     assert "SYNTHETIC" in printed
     assert all(f". {name} |" in printed for name in SEARCHERS)
     assert "SYNTHETIC" in (tmp_path / "plot.svg").read_text()
+
+
+@pytest.mark.slow
+def test_a_real_table_has_every_result_at_every_rung(clouds, tmp_path):
+    options = "--configs=1", "--set=halving.seconds=[0.05, 0.15]", "--set=genotype=gather-max"
+    run(build, "mine", "--data", clouds, "--out", tmp_path / "table.parquet", *options)
+    table = Table(tmp_path / "table.parquet")
+    assert not table.header.synthetic
+    assert table.is_start.tolist() == [True] * len(table.header.starts) + [False]
+    assert np.isfinite([table.val, table.loss, table.test]).all()
+    assert (table.cost > 0).all()
+
+
+def test_the_live_comparison_goes_on_from_its_results(tmp_path, capsys):
+    for seed, gain in enumerate([0.01, 0.02, 0.03]):
+        for arm, words in {
+            "fast": ["train", "--preset=fast"],
+            "latency": ["auto", "--set=limits.latency=0.002000"],
+        }.items():
+            result = {"command": [*words, "shapes", "--minutes=20", f"--seed={seed}"], "seconds": 1200, "configs": 1}
+            result |= {"val_score": 0.5, "test_score": 0.5 + gain * (arm == "latency"), "latency": 0.004}
+            (tmp_path / f"{arm}-{seed}.json").write_text(json.dumps(result))
+    run(auto_live, "shapes", "--out", tmp_path, "--arms", "latency")
+    assert "latency minus fast, on test: +2.0 [-0.5, +4.5]" in capsys.readouterr().out
+    with pytest.raises(SystemExit, match="other options"):
+        run(auto_live, "shapes", "--out", tmp_path, "--minutes=2")
