@@ -134,6 +134,7 @@ def _statistics(merged: Merged, table: _Table) -> dict[str, list[Row]]:
         over_folds = spreads(group)
         for (split, metric), by_seed in cells[identity, dataset].items():
             row: Row = about | {"split": split, "metric": metric, "is_score": metric == first.score_name}
+            row |= {"on_request": split != "search" and first.is_on_request(metric)}
             row |= {"direction": "min" if split == "search" else first.direction(metric)}
             row |= summarise(list(by_seed.values()))._asdict() | {"missing": len(group) - len(by_seed)}
             row |= over_folds.get((split, metric), {})

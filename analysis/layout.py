@@ -18,8 +18,6 @@ Row = dict[str, Any]  # a row of the long table, with None for null
 _Figures = dict[tuple[str, str, str], dict[tuple[str, str], Row]]  # the published figures, by line and column
 
 SIGNIFICANCE = 0.05
-# A paper's table has no room for these, unless one is the score or is asked for.
-_ON_REQUEST = {"classification": ("f1", "auc"), "parts": ("accuracy", "class_accuracy", "miou")}
 _SPLIT_NAMES = {"val": "validation", "test": "test, without voting", "test_voted": "test, with voting"}
 
 
@@ -122,10 +120,8 @@ def lay_out(
     shown = (ablations["split"] == split) | (~is_tested & (ablations["split"] == split.replace("test", "val")))
     apart = set() if metrics else corrupted(known)
     tables: dict[tuple[str, bool], dict[tuple[str, str], list[Row]]] = defaultdict(lambda: defaultdict(list))
-    scores: dict[tuple[str, str, str], str] = {}  # a dataset's first metric is its score
     for row in _records(ablations[shown & ablations["metric"].isin(metrics or known)]):
-        is_score = scores.setdefault((row["table"], row["dataset"], row["task"]), row["metric"]) == row["metric"]
-        if metrics or is_score or row["metric"] not in _ON_REQUEST.get(row["task"], ()):
+        if metrics or not row.get("on_request"):  # tables of release 0.1.0 lack this column
             tables[row["table"], row["metric"] in apart][row["factor"], row["value"]].append(row)
     return [
         _lay_out_table(f"{name}: robustness" if is_apart else name, split, lines, sources)

@@ -35,6 +35,8 @@ class Observation:
     data: DataRecord
     metrics: dict[str, Direction]
     """The task's metrics. The first is the score."""
+    class_metrics: Sequence[str]
+    """Those of them that ablation tables show only on request."""
 
     @property
     def task(self) -> str:
@@ -67,6 +69,11 @@ class Observation:
         release resumes it. All of them go the way of the score.
         """
         return self.metrics.get(metric, self.metrics[self.score_name])
+
+    def is_on_request(self, metric: str) -> bool:
+        """Return whether a paper's table has no room for a metric, as for those that a stored sweep has gained."""
+        is_known = metric in self.metrics or metric.rpartition("_")[2] in CORRUPTIONS
+        return metric != self.score_name and (metric in self.class_metrics or not is_known)
 
     def keyed(self, by_split: Mapping[str, Mapping[str, float | None]]) -> dict[ScoreKey, float]:
         """Key metrics as the tables do. `test_rotated` and its like keep only the score, as a metric of `test`."""
@@ -182,12 +189,15 @@ class Merged:
         self.class_names: dict[tuple[str, str], list[str]] = {}
         self.by_config: dict[tuple[str, int], list[Observation]] = {}
         for name, sweep in self.sweeps.items():
+            manifest = sweep.manifest
             for config in sweep.configs.values():
                 identity = json.dumps(self.settings(sweep, config), sort_keys=True)
                 group = self.by_config[name, config.number] = []
                 for trial in sweep.trials_of(config):
                     dataset, record = self.dataset(sweep, trial.plan.dataset), sweep.manifest.data[trial.plan.dataset]
-                    group.append(Observation(name, trial, dataset, identity, record, sweep.manifest.metrics))
+                    group.append(
+                        Observation(name, trial, dataset, identity, record, manifest.metrics, manifest.class_metrics)
+                    )
         self.observations = [observation for group in self.by_config.values() for observation in group]
 
     def dataset(self, sweep: Sweep, name: str) -> str:

@@ -74,7 +74,7 @@ COLUMNS = {
     ),
     "ablations": _columns(
         ("table factor value dataset task split metric direction", _TEXT),
-        ("synthetic controlled is_base", _BOOL),
+        ("synthetic controlled is_base on_request", _BOOL),
         ("mean std", _FLOAT),
         ("n missing", _INT),
         ("ci_low ci_high delta", _FLOAT),

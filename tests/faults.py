@@ -91,8 +91,11 @@ class Ordeal:
         self.made, self.damaged = Counter(), Counter()
         self.driver = Driver(self.command, self.log)
 
-    def run(self, kinds):
+    def run(self, kinds, ready=lambda: True):
+        """Make a fault of each kind, once `ready()`, and let the sweep end."""
         try:
+            while not ready() and self.driver.runs_for(1, 0):
+                pass
             for kind in kinds:
                 # Mostly amid training, but a signal may also come while the driver starts.
                 early = kind in SIGNALS and self.chance.random() < 0.25
@@ -167,6 +170,19 @@ class Ordeal:
         assert redone <= self.damaged, (redone, self.damaged)
         return redone.total()
 
+    def check_race(self, expected):
+        """Which configs go on depends on who arrives first, but each trial must be as far as it got in `expected`."""
+        found = helpers.findings(self.out)
+        assert found.keys() == expected.keys()
+        for trial, got in found.items():
+            whole = expected[trial]
+            assert got["rungs"] == whole["rungs"][: len(got["rungs"])]
+            assert got["epochs"] == whole["epochs"][: len(got["epochs"])]
+            assert got["model"] is None or got == whole
+        assert any(got["model"] for got in found.values())
+        assert any(0 < len(got["rungs"]) < len(expected[trial]["rungs"]) for trial, got in found.items())
+        return Counter(len(got["rungs"]) for got in found.values())
+
 
 def run(scratch, faults, seed, epochs=12, with_optuna=True):
     """Returns how many faults of each kind were made."""
@@ -214,16 +230,42 @@ def run(scratch, faults, seed, epochs=12, with_optuna=True):
     return made
 
 
+def run_race(scratch, kinds, seed):
+    """Breaks a sweep with successive halving, once it has promoted a config. Returns the faults that were made."""
+    from pointsea.records.sweep import Sweep
+    from tests.local_cluster import local_cluster
+
+    clouds = helpers.write_hdf5(scratch / "race-clouds", train=160)
+    rungs, space = {"epochs": [1, 2 + len(kinds), 4 + 4 * len(kinds)]}, {"retrain.k": [3, 4, 5, 6]}
+    settings = {"genotype": "fixed", "retrain.batch": 4}
+    spec = helpers.tiny_spec(clouds, settings, space=space, sampler="grid", resources={"cpus": 1})
+    helpers.run_here(spec | {"halving": rungs | {"factor": 1}}, scratch / "all-promoted")
+    spec_file = helpers.write_spec(scratch / "race.yaml", spec | {"halving": rungs | {"factor": 2}})
+    with small_disk(disk := scratch / "race-disk") as can_fill, local_cluster(*[{"num_cpus": 1}] * 2) as cluster:
+        ordeal = Ordeal(spec_file, disk, cluster, random.Random(seed))
+
+        def has_promoted():
+            return (ordeal.out / "sweep.json").exists() and any(
+                each.rung for each in Sweep(ordeal.out).configs.values()
+            )
+
+        ordeal.run([kind for kind in kinds if can_fill or kind != "disk"], has_promoted)
+        reached = ordeal.check_race(helpers.findings(scratch / "all-promoted"))
+    print(f"halving on a cluster: {dict(+ordeal.made)}; trials by their last rung: {dict(reached)}", flush=True)
+    return ordeal.made
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--faults", type=int, default=50, help="on grid sweeps; an Optuna sweep gets one of each kind more"
+        "--faults", type=int, default=50, help="on grid sweeps; Optuna and halving each get one of every kind more"
     )
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.update(helpers.private_environment(Path(scratch)))
         made = run(Path(scratch), arguments.faults, arguments.seed)
+        run_race(Path(scratch), random.Random(arguments.seed).sample(KINDS, len(KINDS)), arguments.seed)
     print(f"{made.total()} faults {dict(made)}: every grid sweep ended bit for bit as the undisturbed one.")
 
 

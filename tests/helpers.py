@@ -178,7 +178,7 @@ def run_here(spec, folder):
                 if not schedule.on_progress(job.id, progress):
                     break
             schedule.on_exit(job.id)
-        schedule.close()
+        schedule.save_ledger()
     return Sweep(folder)
 
 

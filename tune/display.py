@@ -114,7 +114,7 @@ class Display:
         note = f"{total - remaining}/{total} trials"
         if self._is_timed:
             spent, left = self._schedule.budget.seconds_spent, max(0.0, self._schedule.budget.seconds_left)
-            note = f"{total - remaining} trials, {_left(left)}"
+            note = f"{total - remaining} tried, {_left(left)}"
             self._bars.update(self._sweep_bar, completed=spent, total=spent + left, note=note)
             return note
         if self._durations and remaining and not self._schedule.spec.halving:

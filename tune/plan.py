@@ -107,7 +107,8 @@ def make_manifest(
     preflight.check_genotypes(probes, genotypes, spec.datasets[0], first)
     retrained = {key: dataset for name in spec.datasets for key, (dataset, _) in opened[name].items()}
     inits, init_files = read_inits(probes, genotypes, retrained, named.folder)
-    metrics = registry.load("task", probes[0].task).from_settings(first.about, probes[0]).recorded_metrics
+    task = registry.load("task", probes[0].task).from_settings(first.about, probes[0])
+    metrics = task.recorded_metrics
     return Manifest(
         id=uuid.uuid4().hex,
         name=named.name,
@@ -117,6 +118,7 @@ def make_manifest(
         genotypes=genotypes,
         setting_types={key: value_type for settings in probes for key, value_type in settings.types().items()},
         metrics=metrics,
+        class_metrics=[name for name in task.class_metrics if name in metrics and name not in task.metrics],
         objectives=_objectives(spec, next(iter(metrics.values()))),
         space=spec.space,
         sampled=spec.is_sampled,

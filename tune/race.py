@@ -81,16 +81,11 @@ class Race:
         config = self._sweep.configs[number]
         return config.model_copy(update={"rung": config.rung + 1, "final": final})
 
-    def leg(self, config: Config, seconds_left: float, waves: int) -> Leg:
-        """Return the leg that a config's trials are to train now.
-
-        Args:
-            config: The config.
-            seconds_left: The time that the whole sweep has left, all of which a final training takes.
-            waves: How many of its trials must still run one after another, which then share that time.
-        """
+    def leg(self, config: Config, seconds_left: float, slots: int) -> Leg:
+        """Return the leg that a config's trials train now. In a final training, they share the `seconds_left`."""
         rungs, unit = list(self._halving.rungs), self._halving.unit
         if config.final:
+            waves = math.ceil(sum(trial.state != "complete" for trial in self._sweep.trials_of(config)) / slots) or 1
             deadline = time.time() + (seconds_left - _CLOSING_SECONDS) / waves
             return Leg(lengths=rungs[: config.rung], unit=unit, completes=True, deadline=deadline)
         completes = config.rung == len(rungs) - 1 and not self._halving.final_share

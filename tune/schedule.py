@@ -74,7 +74,7 @@ class Schedule:
         if self.spec.limits:
             self._note_refusals(list(sweep.configs.values()))
             self._check_limits_can_be_met()
-        sweep.save_ledger(ended=not self.remaining)
+        self.save_ledger()
 
     def trial(self, trial_id: str) -> Trial:
         """Return a trial as the records now have it."""
@@ -166,8 +166,8 @@ class Schedule:
         self._promote(config)
         return True
 
-    def close(self) -> None:
-        """Record the time of this launch, and whether the sweep has ended."""
+    def save_ledger(self) -> None:
+        """Record the time spent so far, and whether the sweep has ended."""
         self.lease.check()
         self.sweep.save_ledger(seconds=self.budget.seconds_spent, ended=not self.remaining)
 
@@ -236,7 +236,6 @@ class Schedule:
         """Return all that a worker needs to run this trial."""
         trial, manifest = self.trial(trial_id), self.sweep.manifest
         settings = self.spec.resolve(trial.config.changes)
-        waves = 1 + sum(plan.id in self._queue for plan in trial.config.trials) // self._slots
         return Job(
             folder=self.sweep.store.location,
             sweep_id=manifest.id,
@@ -245,7 +244,7 @@ class Schedule:
             data=manifest.data,
             genotype=manifest.fold_genotypes.get(trial.plan.dataset) or manifest.genotypes.get(settings.genotype or ""),
             checkpoint_seconds=self.spec.checkpoint_seconds,
-            leg=self._race.leg(trial.config, self.budget.seconds_left, waves) if self._race else None,
+            leg=self._race.leg(trial.config, self.budget.seconds_left, self._slots) if self._race else None,
             limits=self.spec.limits,
             needs_cost=bool(self.spec.limits or (self._race and self.spec.objectives != ["score"])),
         )

@@ -158,7 +158,7 @@ def finish(schedule: Schedule) -> Status:
     from pointsea.analysis.status import status_of
     from pointsea.tune.checkpoints import drop_checkpoints
 
-    schedule.close()
+    schedule.save_ledger()
     drop_checkpoints(schedule)
     merged = Merged([schedule.sweep])
     write_tables(build_tables(merged), schedule.sweep.store, "tables/")

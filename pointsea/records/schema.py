@@ -130,6 +130,8 @@ class Manifest(BaseModel):
     setting_types: dict[str, ValueType]
     metrics: dict[str, Direction]
     """The task's metrics. The first is the score."""
+    class_metrics: list[str] = []
+    """Those of them that ablation tables show only if one is the score or is asked for."""
     objectives: list[Objective]
     space: dict[str, Dimension]
     sampled: bool

@@ -101,10 +101,10 @@ def test_the_test_labels_decide_nothing(tmp_path):
 
 def test_a_network_over_a_limit_is_never_trained(clouds, tmp_path):
     space = {"retrain.width": [64, 16]}
-    sweep = run_here(tiny_spec(clouds, FIXED, space=space, sampler="grid", limits={"params": 5000}), tmp_path)
+    sweep = run_here(tiny_spec(clouds, FIXED, space=space, sampler="grid", limits={"params": 158000}), tmp_path)
     large, small = sweep.trials()
     assert (large.state, large.run.epochs) == ("refused", [])
-    assert large.reason == f"params {large.run.cost['params']:,.0f} is over the limit of 5,000"
+    assert large.reason == f"params {large.run.cost['params']:,.0f} is over the limit of 158,000"
     assert small.state == "complete"
     assert (small.run.cost["params"], small.run.cost["macs"]) == (small.run.result.params, small.run.result.macs)
     assert small.run.result.latency <= small.run.cost["latency"]

@@ -70,7 +70,7 @@ def drive(schedule, score=by_dropout, clock=None, most=None):
             clock.now += seconds
         schedule.on_exit(job.id)
         jobs.append((job.id, job.leg and job.leg.number))
-    schedule.close()
+    schedule.save_ledger()
     return jobs
 
 
@@ -160,6 +160,13 @@ def test_the_winner_gets_the_time_that_is_left_of_all_launches(clouds, tmp_path,
     assert resume(tmp_path, clock=clock) == []
     with pytest.raises(InputError, match="has chosen its winner"):
         resume(tmp_path, overrides={"total_minutes": 2})
+
+
+def test_the_winners_seeds_share_the_final_training_equally(clouds, tmp_path, clock):
+    race(timed(clouds, final_share=0.9) | {"seeds": [0, 1, 2]}, tmp_path, clock=clock)
+    sweep = Sweep(tmp_path)
+    seconds = [trial.run.rungs[-1].seconds for trial in sweep.trials_of(sweep.best())]
+    assert seconds == pytest.approx([1 + 54 / 3] * 3, abs=0.5)
 
 
 def test_the_next_best_takes_over_if_the_final_training_fails(clouds, tmp_path, clock):

@@ -121,6 +121,39 @@ def test_faults_at_random_moments(tmp_path):
     assert faults.run(tmp_path, faults=7, seed=0, epochs=8, with_optuna=False).total() == 7
 
 
+@pytest.mark.timeout(900)
+@pytest.mark.slow
+def test_faults_among_paused_and_promoted_trials(tmp_path):
+    assert faults.run_race(tmp_path, ["checkpoint", "worker"], seed=0) == {"checkpoint": 1, "worker": 1}
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.slow
+def test_a_timed_race_that_is_killed_still_ends_with_its_winners_model(clouds, tmp_path, monkeypatch):
+    keys = {"space": {"retrain.width": [64, 16]}, "sampler": "grid", "limits": {"params": 158000}}
+    keys |= {"halving": {"seconds": [0.5, 3], "final_share": 0.1}, "total_minutes": 10, "resources": {"cpus": 1}}
+    spec, out = tiny_spec(clouds, {"genotype": "fixed"}, **keys), tmp_path / "sweep"
+    driver = faults.Driver([POINTSEA, "sweep", write_spec(tmp_path / "spec.yaml", spec), "--out", out], log := [])
+    try:
+        while not (any("paused" in line for line in log) and Sweep(out).configs[1].rung):
+            assert driver.runs_for(1, 0), "".join(log)
+    finally:
+        driver.end(signal.SIGKILL)
+    killed = Sweep(out)
+    assert not killed.finalists
+    assert killed.ledger.seconds > 0
+    assert not pointsea.status(out).succeeded
+    ended = cli("resume", out, "--set", f"total_minutes={killed.ledger.seconds / 60}").stdout
+    assert "1 refused, 1 complete" in ended
+    stops = list(Sweep(out).trials())[1].run.stops
+    assert len(stops) == 3
+    monkeypatch.setattr("pointsea.trial.legs._next_stop", lambda _, run, *__: stops[len(run.stops)])
+    replayed = run_here(spec, tmp_path / "here")
+    assert [trial.model and replayed.store.read(trial.model) for trial in replayed.trials()] == [
+        trial.model and killed.store.read(trial.model) for trial in Sweep(out).trials()
+    ]
+
+
 def simulate_a_gpu_and_start_together():
     """A worker's set-up hook: the cluster's GPUs are fake. Trials wait until the cluster is full."""
 
