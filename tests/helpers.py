@@ -136,7 +136,7 @@ def tiny_spec(clouds, settings=None, **keys):
     """Return a spec whose trials take about a second."""
     datasets = keys.pop("datasets", ["clouds"])
     data = dict.fromkeys(datasets, str(clouds))
-    return {"datasets": datasets, "data": data, "settings": TINY | (settings or {}), **keys}
+    return {"preset": "cpu", "datasets": datasets, "data": data, "settings": TINY | (settings or {}), **keys}
 
 
 def write_spec(file, spec):
@@ -173,11 +173,12 @@ def run_here(spec, folder):
     from pointsea.trial.runner import TrialRunner
 
     with scheduled(spec, folder) as schedule, borrowed_process(1):
-        while job := schedule.next_job(slots=1):
+        while (job := schedule.next_job(slots=1)) or (schedule.begin_final() and (job := schedule.next_job(slots=1))):
             for progress in TrialRunner(job, torch.device("cpu"), 1).run():
                 if not schedule.on_progress(job.id, progress):
                     break
             schedule.on_exit(job.id)
+        schedule.save_ledger()
     return Sweep(folder)
 
 
@@ -214,14 +215,15 @@ def findings(folder):
     """Return all that a sweep found, by trial. None of it may depend on how often the sweep was interrupted."""
     sweep, found = Sweep(folder), {}
     for trial in sweep.trials():
-        assert trial.state == "complete", (trial.plan.id, trial.state, trial.reason)
+        assert trial.state in ("complete", "paused"), (trial.plan.id, trial.state, trial.reason)
         found[trial.plan.id] = {
             "settings": trial.config.settings,
             "genotype": trial.genotype,
             "epochs": [
                 replace(epoch, seconds=0) for run in (trial.search, trial.run) for epoch in (run.epochs if run else [])
             ],
-            "scores": trial.run.result.scores,
+            "rungs": [rung.model_dump(exclude={"seconds"}) for rung in trial.run.rungs],
+            "scores": trial.run.result and trial.run.result.scores,
             "model": sweep.store.read(f"{trial.folder}/model.safetensors"),
         }
     return found

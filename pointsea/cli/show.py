@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from pointsea.tune.preview import Preview
 
 MOST_ROWS = 30
+_MOST_RACED, _MOST_DIFFERENCES = 10, 3  # configs of successive halving, and settings of each
 _MOST_CLASSES, _WORST_CLASSES = 20, 10  # all classes are listed up to the first, and otherwise the second
 _MOST_OUTCOMES = 3  # datasets on which the best config is shown in full
 _MOST_TRIALS, _EXAMPLE_TRIALS = 200, 10  # a dry run lists all its trials up to the first, and otherwise the second
@@ -41,10 +43,26 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     console.print(table)
 
 
-def _more(count: int, what: str) -> None:
+def _more(count: int, what: str, shown: int = MOST_ROWS) -> None:
     """Say how many of `count` rows were left out, if any were."""
-    if count > MOST_ROWS:
-        print(f"... and {count - MOST_ROWS} more {what}")
+    if count > shown:
+        print(f"... and {count - shown} more {what}")
+
+
+def _at_rung(config: Mapping[Any, Any]) -> str:
+    """Say where a config is paused. Its score there is that of a short training, so it stays out of the columns."""
+    is_paused = config["state"] == "paused"
+    return f" at rung {config['rung']} (val {number(config['rung_score'], 100, 2)})" if is_paused else ""
+
+
+def _against_the_first(changes: Sequence[str], first: int) -> list[str]:
+    """Return some configs' settings in brief: for each after the first, only a few that differ from the first's."""
+    settings, texts = [re.split(r", (?=[\w.]+=)", text) for text in changes], ["see below"]
+    for own in settings[1:]:
+        differing = [setting for setting in own if setting not in settings[0]]
+        more = f" and {len(differing) - _MOST_DIFFERENCES} more" * (len(differing) > _MOST_DIFFERENCES)
+        texts.append(f"as {first}, but {', '.join(differing[:_MOST_DIFFERENCES])}{more}")
+    return texts
 
 
 def _configs(now: Status) -> None:
@@ -58,18 +76,20 @@ def _configs(now: Status) -> None:
     print(f"Mean {data[0]['metric']} in % on {names}{order}:\n")
     costs = {name: form for name, form in COSTS.items() if name == "params" or name in now.objectives}
     front = configs["pareto"] & (configs.loc[configs["pareto"], "val_score"].nunique() > 1)
+    changes = [shortened(text) or "(base)" for text in configs["changes"].head(MOST_ROWS)]
+    changes = _against_the_first(changes[:_MOST_RACED], configs["config"].iloc[0]) if now.findings else changes
     rows = [
         [
             f"{row['config']}{'*' * bool(on_front)}",
-            shortened(row["changes"]) or "(base)",
-            row["state"],
+            text,
+            row["state"] + _at_rung(row),
             *(number(row[name], 100, 2) for name in scores.values()),
             *(number(row[name], form.scale, form.digits) for name, form in costs.items()),
         ]
-        for row, on_front in zip(configs.head(MOST_ROWS).to_dict("records"), front, strict=False)
+        for row, text, on_front in zip(configs.head(MOST_ROWS).to_dict("records"), changes, front, strict=False)
     ]
     _table(["config", "settings", "state", *scores, *(form.heading for form in costs.values())], rows)
-    _more(len(configs), "configs")
+    _more(len(configs), "configs", len(rows))
     print("* on the Pareto front\n" if front.any() else "")
 
 
@@ -117,6 +137,16 @@ def _outcome(outcome: Outcome, config: int) -> None:
     print()
 
 
+def _findings(now: Status) -> None:
+    """Print all the explored settings of the leading config, and which of them mattered."""
+    for row in now.configs.head(1).to_dict("records"):
+        print(
+            textwrap.fill(f"Config {row['config']} has {shortened(row['changes'])}.", 100, break_on_hyphens=False)
+            + "\n"
+        )
+    print(f"{now.findings}\n")
+
+
 def _model(now: Status) -> None:
     """Print where the best model is, and for a cross-validation what it is."""
     print(f"Best model: {now.best_model}")
@@ -137,6 +167,8 @@ def status(now: Status) -> None:
         _outcome(outcome, now.configs.loc[now.configs["best"], "config"].item())
     if len(now.best_outcomes) > _MOST_OUTCOMES:
         print(f"`pointsea report` shows the same for all {len(now.best_outcomes)} datasets.\n")
+    if now.findings:
+        _findings(now)
     failed = now.trials[now.trials["state"] == "failed"]
     notes = [*now.running.items(), *((row.trial, f"failed: {row.reason}") for row in failed.itertuples())]
     for trial, note in notes[:MOST_ROWS]:
@@ -153,7 +185,7 @@ def ending(now: Status) -> None:
     status(now)
     print(f"Tables:     {Store(now.folder).where('tables')}")
     if now.out_of_time:
-        print("The time budget is spent. `pointsea resume` runs for as long again.")
+        print("The time budget is spent. `pointsea resume` runs for as long again, unless total_minutes are spent too.")
     if now.counts.get("failed"):
         print("`pointsea resume DIR --retry-failed` runs the failed trials again.")
     if not now.succeeded:
