@@ -18,6 +18,9 @@ CASES = {
     "gather-max, with AdamW": ("retrain", GATHER_MAX, {"retrain.optimizer": "adamw"}),
     "e3 e2 e3": ("retrain", SEARCHED, {}),
     "e3 e2 e3, no bottleneck": ("retrain", SEARCHED, {"retrain.bottleneck": 1}),
+    "e3 e2 e3, no moments": ("retrain", SEARCHED, {"retrain.moments": False}),
+    "e3 e2 e3, no overlap": ("retrain", SEARCHED, {"retrain.overlap": 0}),
+    "e3 e2 e3, aligned": ("retrain", SEARCHED, {"align": True}),
     "e3 e2 e3, inference": ("infer", SEARCHED, {}),
     "supernet": ("search", None, {}),
 }

@@ -157,6 +157,7 @@ def _from_model(name: str, spec_folder: Path) -> Flat:
     sizes = ["points", *(key for key in type(recipe).model_fields if key not in RetrainRecipe.model_fields)]
     inherited = {"method": flat["method"], "genotype": name, "channels": input_names(model.about)}
     inherited |= {"voxel": model.about.voxel} if model.settings.applies("voxel") else {}
+    inherited |= {"align": flat["align"]} if model.settings.applies("align") else {}
     return inherited | {key: value for key, value in flat.items() if key.removeprefix("retrain.") in sizes}
 
 

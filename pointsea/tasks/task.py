@@ -163,7 +163,13 @@ class Task(ABC):
     @property
     def channels(self) -> int:
         """The number of values that each point of a network's input has, x, y and z included."""
-        return 3 + len(self.about.inputs or ()) + len(self.about.measures) + self.framing.added_channels + sum(SIZES.get(n, 0) for n in self.about.local_features)
+        return (
+            3
+            + len(self.about.inputs or ())
+            + len(self.about.measures)
+            + self.framing.added_channels
+            + sum(SIZES.get(n, 0) for n in self.about.local_features)
+        )
 
     @property
     def categories(self) -> int:

@@ -20,7 +20,7 @@ _STAGED = {"skeleton": "staged", "optimizer": "muon", "cells": 2, "stride": 2, "
 CASES = {
     "stacked": (Retraining, {"optimizer": "sgd", "clip": 1.0, "weight_average": 0.5, "graph": "features"}, {}),
     "staged": (Retraining, _STAGED | {"stem_stride": 2, "micro_batch": 4}, {"balance": "weights"}),
-    "parts": (Retraining, _STAGED, {"task": "parts"}),
+    "parts": (Retraining, _STAGED | {"moments": True, "overlap": 1.0}, {"task": "parts", "align": True}),
     "scenes": (Retraining, _STAGED, {"task": "scenes", "balance": "weights"}),
     "normals": (Retraining, _STAGED, {"task": "normals"}),
     "retrieval": (Retraining, {"compactness": 1.0}, {"task": "retrieval"}),

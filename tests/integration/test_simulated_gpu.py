@@ -135,6 +135,7 @@ METHODS = {
 }
 METHODS["staged"] = METHODS["pointseanet"] | _both({"skeleton": "staged", "optimizer": "muon", "cells": 2, "stride": 2})
 METHODS["staged"] |= _both({"growth": 2, "bottleneck": 2}) | {"search.stem_stride": 2, "search.patch": 4}
+METHODS["staged"] |= _both({"moments": True, "overlap": 1.0}) | {"align": True}
 # Between them, the tasks take every branch that depends on a setting.
 TASKS = {
     "classification": {"precision": "auto", "retrain.weight_average": 0.5, "retrain.clip": 1.0},

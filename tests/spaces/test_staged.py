@@ -15,18 +15,21 @@ from pointsea.data.about import About
 from pointsea.diagnostics.step_timing import make_step, random_problem
 from pointsea.models.onnx_file import onnx_bytes
 from pointsea.models.prediction import TrainedModel
-from pointsea.spaces.pointseanet.blocks import GatherMax
+from pointsea.spaces.pointseanet.blocks import GatherMax, Moments
 from pointsea.spaces.pointseanet.genotype import NAMED, Chain, derive_chain, parse_genotype
 from pointsea.spaces.pointseanet.network import Mixture
 from pointsea.spaces.pointseanet.sampling import draw_finalists, genotype_cost, uniform
 from pointsea.spaces.pointseanet.skeletons import build_network, build_supernet
 from pointsea.spaces.pointseanet.space import POINTSEANET
+from pointsea.tasks.augmentation import random_rotations
 from pointsea.training.cost import measure_cost
+from pointsea.tune.spec_file import read_spec
+from tests.helpers import write_classes
 from tests.spaces.test_pointseanet import settings
 from tests.spaces.test_resolution import assert_plain_and_independent, clouds_of, packed
 
 _SHAPE = {"points": 48, "cells": 2, "width": 16, "growth": 2, "k": 4, "stride": 3, "stem_stride": 1, "patch": 6}
-_SHAPE |= {"bottleneck": 2, "depth": 1, "embedding": 32, "batch": 4, "dropout": 0, "epochs": 1}
+_SHAPE |= {"bottleneck": 2, "depth": 1, "embedding": 32, "batch": 4, "dropout": 0, "epochs": 1, "moments": True}
 SMALL = {f"{stage}.{key}": value for stage in ("search", "retrain") for key, value in _SHAPE.items()}
 SMALL |= {"search.levels": 2, "search.convs": 2, "search.blocks": 3, "search.min_convs": 1, "search.max_cost": None}
 EVERY_BLOCK = {"blocks": ["conv0", "max", "skip", "mlp"], "convs": [{"pairs": ["e3", "e2", "e4"]}]}
@@ -57,8 +60,40 @@ def test_gather_max_is_the_maximum_over_the_neighbours_of_a_map_of_their_differe
     torch.testing.assert_close(block(x, index, added=torch.ones(30, 16)), expected, rtol=0, atol=1e-5)
 
 
+@pytest.mark.parametrize("columns", [3, 6])
+def test_moments_are_the_radius_the_mean_and_the_covariance_of_the_neighbours_offsets(columns):
+    points, rows = clouds_of([30], width=7).points, torch.tensor([4, 9])
+    members = pointsea.knn(points[:, :3].contiguous(), 5).index[rows]
+    found = Moments(columns, 16, 1.0).measure(points, members, rows)
+    for measured, row, neighbours in zip(found, rows, members, strict=True):
+        offsets = (points[neighbours] - points[row])[:, :columns]
+        radius = offsets[:, :3].square().sum(1).mean().sqrt()
+        offsets[:, :3] /= radius
+        expected = torch.cat([radius[None], offsets.mean(0), offsets.T.cov(correction=0).flatten()])
+        torch.testing.assert_close(measured, expected)
+
+
+def test_neighbours_that_coincide_have_no_moments():
+    found = Moments(3, 16, 1.0).measure(torch.ones(4, 3), torch.arange(4).expand(4, 4))
+    assert found.abs().max() < 1e-5
+
+
+@pytest.mark.parametrize(("task", "is_aligned"), [("classification", True), ("parts", True), ("normals", False)])
+def test_an_aligning_network_ignores_how_an_object_lies(task, is_aligned):
+    about = ABOUT.model_copy(update={"parts": [[0, 1]], "inputs": [] if task == "normals" else ["nx", "ny", "nz"]})
+    torch.manual_seed(0)
+    model = awaken(TrainedModel(staged({"task": task, "align": True}), EVERY_BLOCK, "", about)).eval()
+    vectors = torch.rand(2, 40, model.task.channels // 3, 3) ** 2 * torch.tensor([3, 2, 1])
+    rotations = torch.from_numpy(random_rotations("any", 2, 1, np.random.default_rng(0))).float()
+    turned = vectors @ rotations[:, None]
+    assert model(vectors.flatten(2)).allclose(model(turned.flatten(2)), atol=1e-4) == is_aligned
+    assert model.settings.applies("align") == is_aligned
+
+
 @pytest.mark.parametrize("task", ["classification", "normals"])
-@pytest.mark.parametrize("changes", [{}, {"retrain.stem_stride": 2}, {"retrain.stride": 1, "retrain.depth": 2}])
+@pytest.mark.parametrize(
+    "changes", [{"align": True}, {"retrain.stem_stride": 2}, {"retrain.stride": 1, "retrain.depth": 2}]
+)
 def test_a_network_equals_its_plain_form_and_ignores_other_clouds(task, changes):
     model, clouds = build(task, changes), clouds_of([40, 6, 25, 40])
     assert_plain_and_independent(model, clouds)
@@ -130,8 +165,18 @@ def test_what_does_not_fit_a_skeleton_is_refused():
 
 def test_each_skeleton_ignores_the_others_settings():
     assert staged({"search.graph": "features", "search.relative": True}).of_search() == staged().of_search()
-    assert settings({"search.depth": 3, "search.blocks": 5}).of_search() == settings().of_search()
+    assert (
+        settings({"search.depth": 3, "search.blocks": 5, "search.moments": True, "align": True}).of_search()
+        == settings().of_search()
+    )
     assert staged({"search.depth": 3}).of_search() != staged().of_search()
+
+
+def test_a_fine_tuning_aligns_if_its_model_did(tmp_path):
+    data = write_classes(tmp_path / "data")
+    given = {"preset": "fast", "genotype": "gather-max", "overrides": SMALL | {"align": True, "retrain.votes": 1}}
+    model = pointsea.train("own", tmp_path / "first", data=data, quiet=True, **given).best_model
+    assert read_spec({"preset": "fast"}, {"retrain.init": str(model)}).spec.resolve({}).align
 
 
 @pytest.mark.parametrize("job", ["search", "retrain"])
@@ -154,7 +199,7 @@ def test_a_search_finds_a_chain_that_learns_parts(tmp_path):
 @pytest.mark.parametrize("task", ["classification", "scenes"])
 def test_onnx_gives_the_networks_outputs_for_any_number_of_points(task):
     onnxruntime = pytest.importorskip("onnxruntime")
-    model = build(task, {"retrain.stem_stride": 2 if task == "classification" else 1}).eval()
+    model = build(task, {"retrain.stem_stride": 2 if task == "classification" else 1, "align": True}).eval()
     session = onnxruntime.InferenceSession(onnx_bytes(model))
     for points in (9, 70):
         clouds = torch.randn(2, points, model.task.channels)

@@ -16,6 +16,7 @@ from pointsea.records.sweep import Sweep
 from pointsea.spaces.pointseanet.space import POINTSEANET
 from pointsea.tasks.classification import Classification
 from pointsea.tasks.scenes import Scenes
+from pointsea.tasks.augmentation import random_rotations
 from pointsea.training.balance import resample
 from pointsea.training.problem import Problem
 from pointsea.training.retrain import Retraining
@@ -98,6 +99,16 @@ def test_objects_without_categories_are_scored_over_points(tmp_path):
         np.savez(tmp_path / f"object{number}", points=random.normal(size=(64, 3)), labels=random.integers(5, size=64))
     manifest = plan(tiny_spec(tmp_path, {"task": "parts"}), None, None)
     assert next(iter(manifest.metrics)) == "accuracy"
+
+
+@pytest.mark.parametrize("rotation", ["none", "any"])
+def test_objects_are_aligned_if_that_brings_their_parts_together(rotation, tmp_path):
+    random = np.random.default_rng(0)
+    for number, matrix in enumerate(random_rotations(rotation, 24, 1, random)):
+        points = random.random((128, 3)) ** 2 * [3, 2, 1]
+        np.savez(tmp_path / f"object{number}", points=points @ matrix, labels=(points[:, 0] > 0.75).astype(int))
+    manifest = plan(tiny_spec(tmp_path, {"task": "parts"}), None, None)
+    assert manifest.spec["settings"]["align"] == (rotation == "any")
 
 
 def test_a_sweep_that_began_unbalanced_stays_so(uneven, tmp_path, caplog):

@@ -35,7 +35,7 @@ PRESETS: dict[str, Flat] = {
         _FAST,
         _FAST_SEARCH | {"points": 256, "stem_stride": 4, "batch": 16, "subset": 0.25},
         {"points": 1024, "stem_stride": 8, "patch": 24, "width": 48, "embedding": 256, "epochs": 26}
-        | {"lr": 5e-3, "weight_decay": 0.1, "dropout": 0.2},
+        | {"lr": 5e-3, "weight_decay": 0.1, "dropout": 0.2, "moments": True},
     ),
     "tiny": _stages(
         _CPU | {"points": 64, "cells": 1, "width": 16, "k": 8, "embedding": 128, "lr": 1e-2, "dropout": 0.1},
@@ -82,11 +82,13 @@ _FAST_POINTS = _stages(
     {"points": 512, "cells": 3, "k": 12, "lr": 1e-2, "weight_decay": 0.05, "votes": 3},
 )
 _FAST_NORMALS = _FAST_POINTS | _stages(
-    {}, {"subset": 0.2}, {"points": 1024, "batch": 8, "cells": 2, "embedding": 64, "epochs": 5}
+    {},
+    {"subset": 0.2},
+    {"points": 1024, "batch": 8, "cells": 2, "k": 7, "embedding": 64, "epochs": 7, "moments": False},
 )
 TASK_PRESETS |= {
     ("fast", "retrieval"): flatten({"retrain": {"epochs": 16, "votes": 3, "compactness": 1.0}}),
-    ("fast", "parts"): _FAST_POINTS,
+    ("fast", "parts"): _FAST_POINTS | _stages({"overlap": 1.0}, {}, {"epochs": 22}),
     ("fast", "scenes"): _FAST_POINTS
     | {"balance": "weights"}
     | _stages(
