@@ -59,7 +59,7 @@ def label_agreement(dataset: Dataset) -> tuple[float, float]:
 
 
 def suited_settings(task: str, datasets: Mapping[str, Dataset]) -> Flat:
-    """Return the `metric`, `balance` and `align` that suit a user's own data, where those differ from the task's defaults.
+    """Return the `metric`, `balance` and `align` that suit a user's own data, where those are not the defaults.
 
     Args:
         task: The name of the sweep's task.

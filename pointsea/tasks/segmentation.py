@@ -17,7 +17,7 @@ IMPOSSIBLE = -1e4  # the logit of a label that a point cannot have
 
 
 def _soft_iou(chances: Tensor, batch: Batch) -> Tensor:
-    """Return the mean over the clouds of the mean IoU of each one's labels, with probabilities in place of predictions."""
+    """Return the mean of the clouds' mean IoUs over the labels that each has, from probabilities [N, labels]."""
     assert batch.targets is not None
     clouds, labels = len(batch), chances.shape[1]
     labelled, targets = (batch.targets >= 0).to(chances.dtype), batch.targets.clamp(min=0)

@@ -153,7 +153,7 @@ def test_a_cell_runs_as_the_chain_of_its_operations():
 
 
 def test_what_does_not_fit_a_skeleton_is_refused():
-    with pytest.raises(InputError, match="needs retrain.skeleton=staged"):
+    with pytest.raises(InputError, match=r"needs retrain.skeleton=staged"):
         POINTSEANET.network(EVERY_BLOCK, settings(), build("normals").task)
     with pytest.raises(InputError, match=r"search.skeleton \(stacked\) and retrain.skeleton \(staged\)"):
         settings({"retrain.skeleton": "staged"})

@@ -14,9 +14,9 @@ from pointsea.data.batch import Batch
 from pointsea.data.sources.cache import load_dataset
 from pointsea.records.sweep import Sweep
 from pointsea.spaces.pointseanet.space import POINTSEANET
+from pointsea.tasks.augmentation import random_rotations
 from pointsea.tasks.classification import Classification
 from pointsea.tasks.scenes import Scenes
-from pointsea.tasks.augmentation import random_rotations
 from pointsea.training.balance import resample
 from pointsea.training.problem import Problem
 from pointsea.training.retrain import Retraining

@@ -17,7 +17,9 @@ _MAX_WIDTH = 2048
 _SKELETON_OF = dict.fromkeys(("graph", "relative"), "stacked")
 _SKELETON_OF |= dict.fromkeys(("depth", "bottleneck", "blocks", "moments"), "staged")
 
-_OF_SUPERNET = [f"search.{name}" for name in "epsilon epsilon_greedy arch_lr arch_warmup arch_weight_decay".split()]
+_OF_SUPERNET = [
+    f"search.{name}" for name in ["epsilon", "epsilon_greedy", "arch_lr", "arch_warmup", "arch_weight_decay"]
+]
 
 
 class Shape(base.Recipe):

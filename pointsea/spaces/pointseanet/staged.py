@@ -34,7 +34,7 @@ class Entrance(nn.Module):
         inputs: The number of channels that the stage gets.
         width: The number that it has.
         is_first: Whether its inputs are the network's.
-        moments: The number of columns whose `Moments` are added too: 0 for none, 3, or 6 with the first stage's normals.
+        moments: The number of columns whose `Moments` are added too: 0 for none, 3, or 6 with normals.
     """
 
     def __init__(self, inputs: int, width: int, is_first: bool, moments: int) -> None:
