@@ -107,6 +107,8 @@ class Recipe(Strict, use_attribute_docstrings=True):
     """For retrieval, the weight of a loss that pulls each embedding towards the weights of its class."""
     overlap: Annotated[float, Added] = Field(0.0, ge=0)
     """For parts, the weight of a loss that is one minus a soft IoU of each shape's parts."""
+    lovasz: Annotated[float, Added] = Field(0.0, ge=0)
+    """For scenes, the weight of the Lovász-softmax loss, which stands in for the mIoU and so makes rare classes count."""
     dropout: float = Field(0.5, ge=0, lt=1)
     """The dropout rate in the network's head."""
     subset: float = Field(1.0, gt=0, le=1)
@@ -193,8 +195,8 @@ class Settings(Strict, use_attribute_docstrings=True):
     """The inputs of each point beside x, y and z: fields, `normals`, `colour`, `size` or `height`."""
     voxel: float | None = Field(None, gt=0)
     """For scenes, the side of the cubes in each of which one point is kept, in the files' units."""
-    local_features: Annotated[tuple[str, ...], BeforeValidator(as_list), Added] = ()
-    """For scenes, the inputs that are computed from each point's surroundings."""
+    local_ground: Annotated[bool, Added] = False
+    """For scenes, whether points get their heights above the ground near them, and not above the scene's floor."""
     augmentation: float = Field(1.0, ge=0, le=2)
     """For classification and retrieval, the strength of the random scaling and shifting. 0 turns both off."""
     stretch: Annotated[float, Added] = Field(1.0, ge=0, le=2)
@@ -306,12 +308,14 @@ class Settings(Strict, use_attribute_docstrings=True):
         Configs that differ only in settings without effect count as one, and tables show such settings as null.
         Extend this if one of your settings switches another off.
         """
-        if key in ("voxel", "local_features"):
+        if key in ("voxel", "local_ground"):
             return self.task == "scenes"
         if (key == "stretch" or key.endswith(".overlap")) and self.task != "parts":
             return False
         if key in ("augmentation", "shuffle"):
             return self.task in ("classification", "retrieval")
+        if key.endswith(".lovasz") and self.task != "scenes":
+            return False
         if key == "balance":
             return self.task not in ("retrieval", "normals", "oriented-normals")
         if key == "retrain.freeze":

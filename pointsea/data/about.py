@@ -37,6 +37,7 @@ class About(Strict):
             its inputs accordingly.
         voxel: The edge of the cubes in each of which a scene keeps one point. With None, it is set from the spacing
             of the training points.
+        local_ground: Whether a scene's points get their heights above the ground near them, and not above its floor.
         rules: The edition of the rules by which the files were read. A model without this field has the first.
         found_columns: The names that were guessed for the columns of files without a header.
         label_field: The field that holds the labels. None if they are in files of their own, or there are none.
@@ -65,7 +66,7 @@ class About(Strict):
     mesh_up: Axis | None = None
     network_up: Axis | None = None
     voxel: float | None = None
-    local_features: list[str] = []
+    local_ground: bool = False
     rules: int = 1
     found_columns: list[str] = []
     label_field: str | None = None

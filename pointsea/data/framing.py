@@ -14,13 +14,16 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
 
+from pointsea.data.about import About
 from pointsea.data.batch import Batch
 from pointsea.data.dataset import Dataset
 from pointsea.data.files.cloud import Floats, Ids
+from pointsea.data.ground import GROUND_CHANNELS, ground_channels
 from pointsea.data.measures import check_real_sizes, extent_of, measure_channels
-from pointsea.data.scene_index import index_points, load_index
-from pointsea.data.terrain import local_features
+from pointsea.data.scene_index import index_points, load_ground, load_index
 from pointsea.settings import Recipe
 
 _OBJECT_JITTER = 0.01  # in radii of the unit sphere
@@ -92,6 +95,11 @@ class Framing(ABC):
         self.dataset, self.points, self.fewest_points = dataset, recipe.points, recipe.fewest_points
         self.batch = min(recipe.micro_batch or recipe.batch, recipe.batch)
 
+    @classmethod
+    def computed_channels(cls, about: About) -> int:
+        """Return how many channels an input has after x, y, z and `about.inputs`."""
+        return len(about.measures) + cls.added_channels
+
     def epoch_samples(self, samples: Ids) -> Ids:
         """Return the samples of one epoch: each of `samples` as often as an input should be taken from it."""
         return samples
@@ -111,6 +119,10 @@ class Framing(ABC):
     @abstractmethod
     def split_into_views(self, clouds: Batch) -> Views:
         """Split a batch from `inference_batches` into views, such that every point gets a prediction."""
+
+    def unsplit(self, clouds: Batch) -> Batch:
+        """Return a batch from `inference_batches` as a source for `inputs` that keeps all of its rows."""
+        return clouds
 
     def inputs(self, source: Batch, views: Sequence[View]) -> Batch:
         """Return the network's input for some views of `source`, with one cloud for each view."""
@@ -146,8 +158,7 @@ class _Objects(Framing):
         extents = list(map(self._extent, samples.tolist()))
         if about.measures:
             heights = np.split(batch.points.numpy()[:, about.up_column], batch.offsets[1:-1])
-            measures = torch.from_numpy(measure_channels(about.measures, heights, extents))
-            batch = replace(batch, points=torch.cat([batch.points, measures], 1))
+            batch = _with_channels(batch, measure_channels(about.measures, heights, extents))
         if about.frame != "local":
             return batch
         # These clouds were stored at their true size, in case they were used as scenes.
@@ -207,11 +218,17 @@ class Subsets(_Objects):
         return Views(clouds, views())
 
 
+def _with_channels(batch: Batch, channels: NDArray[np.floating]) -> Batch:
+    """Return the batch with more channels, [N, channels], after those that it has."""
+    return replace(batch, points=torch.cat([batch.points, torch.from_numpy(channels).float()], 1))
+
+
 class Tiles(Framing):
     """For scenes: the input is a tile, which is the `points` points nearest to some centre.
 
     A scene is first subsampled to one point in each voxel of size `About.voxel`. A tile is centred on its mean, and
-    gets its points' original heights as one more channel.
+    gets its points' original heights as one more channel. With `About.local_ground`, it gets ten channels of heights
+    above the ground instead. Those are computed on the whole scene, so they do not depend on the tile.
 
     In training, half of the centres are chosen by first choosing a class, so that rare classes are seen. In
     inference, tiles are added until every voxel lies in the inner half of one. A point's prediction counts for less
@@ -225,12 +242,16 @@ class Tiles(Framing):
         super().__init__(dataset, recipe)
         self.voxel = dataset.about.voxel or _OBJECT_JITTER
         self._scene = lru_cache(_CACHED_SCENES)(partial(load_index, dataset, voxel=self.voxel))
+        self._ground = lru_cache(_CACHED_SCENES)(self._load_ground)
         self._share_by_class = 0.5
-        self._features = lru_cache(_CACHED_SCENES)(lambda n: self._describe(dataset.xyz(n)[self._scene(n).rows]))
+        self._finds_ground = dataset.about.local_ground and dataset.about.upright
 
-    def _describe(self, xyz):
-        about = self.dataset.about
-        return local_features(xyz, self.voxel, about.up_column, about.local_features)
+    def _load_ground(self, sample: int) -> NDArray[np.float16]:
+        return load_ground(self.dataset, sample, self.voxel, self._scene(sample).rows)
+
+    @classmethod
+    def computed_channels(cls, about: About) -> int:
+        return super().computed_channels(about) + (GROUND_CHANNELS - 1 if about.local_ground else 0)
 
     def balanced(self) -> Self:
         """Return a framing that chooses the centre of every tile by first choosing a class."""
@@ -249,17 +270,19 @@ class Tiles(Framing):
         return np.repeat(samples, np.maximum(2, np.round(sizes[samples] * voxels_per_point / self.points).astype(int)))
 
     def training_batch(self, samples: Ids, random: np.random.Generator) -> Batch:
-        rows, features = [], []
+        rows, heights = [], []
         for sample in samples.tolist():
             scene = self._scene(sample)
             centre, classes = int(random.integers(len(scene.rows))), scene.classes
             if classes and random.random() < self._share_by_class:
                 centre = int(random.choice(classes[random.integers(len(classes))]))
             voxels = scene.around(centre, self.points)
+            voxels = np.resize(voxels, max(len(voxels), self.fewest_points))
             rows.append(scene.rows[voxels])
-            features.append(self._features(sample)[voxels])
-        tiles = self._take(samples, rows)
-        return self._centred(replace(tiles, points=torch.cat([tiles.points, torch.from_numpy(np.concatenate(features))], 1)))
+            if self._finds_ground:
+                heights.append(self._ground(sample)[voxels])
+        tiles = self.dataset.take(samples, rows)
+        return self._centred(_with_channels(tiles, np.concatenate(heights)) if heights else tiles)
 
     def inference_batches(self, samples: Ids) -> Iterator[Batch]:
         for sample in samples:
@@ -279,16 +302,28 @@ class Tiles(Framing):
                         yield View(0, rows, np.linspace(1, 0.1, len(rows)))
 
         source = clouds.pick([0], [scene.rows])
-        source = replace(source, points=torch.cat([source.points, torch.from_numpy(self._describe(source.points[:, :3].numpy()))], 1))
+        if self._finds_ground:
+            xyz = source.points[:, :3].numpy()
+            source = _with_channels(source, ground_channels(xyz, self.voxel, self.dataset.about.up_column))
         return Views(source, views(), voxel_of_point)
+
+    def unsplit(self, clouds: Batch) -> Batch:
+        """Give each point the heights above the ground of its voxel, if the network takes those."""
+        if not self._finds_ground:
+            return clouds
+        source, _, voxel_of_point = self.split_into_views(clouds)
+        return _with_channels(clouds, source.points[:, -GROUND_CHANNELS:].numpy()[voxel_of_point])
 
     def inputs(self, source: Batch, views: Sequence[View]) -> Batch:
         return self._centred(super().inputs(source, views))
 
     def _centred(self, tiles: Batch) -> Batch:
-        """Append each point's height as a channel, and then centre each tile."""
-        heights = tiles.points[:, self.dataset.about.up_column, None]
-        points = torch.cat([tiles.points, heights if self.dataset.about.upright and "nofloor" not in self.dataset.about.local_features else torch.zeros_like(heights)], 1)
+        """Centre each tile. Points that have no heights yet first get them, or zeros if no direction is up."""
+        about, points = self.dataset.about, tiles.points
+        if not about.upright:
+            points = F.pad(points, (0, GROUND_CHANNELS if about.local_ground else 1))
+        elif not about.local_ground:
+            points = torch.cat([points, points[:, about.up_column, None]], 1)
         for start, stop in pairwise(tiles.offsets):
             points[start:stop, :3] -= points[start:stop, :3].mean(0)
         return replace(tiles, points=points)

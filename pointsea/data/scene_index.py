@@ -1,7 +1,11 @@
-"""Subsamples a scene to one point in each voxel, builds a KD-tree of those, and keeps both in the dataset's cache."""
+"""Subsamples a scene to one point in each voxel, builds a KD-tree of those, and keeps both in the dataset's cache.
+
+The cache also keeps those points' heights above the ground, if a network asks for them.
+"""
 
 import os
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,10 +19,12 @@ from safetensors import SafetensorError
 
 from pointsea.data.dataset import Dataset
 from pointsea.data.files.cloud import Ids
+from pointsea.data.ground import ground_channels
 from pointsea.ops.grid import grid_cells
 
 # The file holds the tree's nodes as scipy lays them out in memory, so each release of scipy has its voxels.
 _FOLDER = f"scenes-1-scipy{scipy.__version__}"
+_GROUND_FOLDER = "ground-1"
 
 
 class SceneIndex(NamedTuple):
@@ -53,12 +59,29 @@ def load_index(dataset: Dataset, sample: int, voxel: float) -> SceneIndex:
     if dataset.prepared is None or dataset.renumbered is not None:  # the cache knows only the stored labels
         return _build(dataset, sample, voxel)
     file = dataset.prepared / f"{_FOLDER}-voxel{voxel!r}" / f"{sample}.safetensors"
+    return _from_arrays(_cached(file, lambda: _to_arrays(_build(dataset, sample, voxel))), dataset.xyz(sample))
+
+
+def load_ground(dataset: Dataset, sample: int, voxel: float, rows: Ids) -> NDArray[np.float16]:
+    """Return the `ground_channels` of a sample's voxels, whose `rows` its index has. They are cached as that is."""
+
+    def compute() -> dict[str, NDArray[Any]]:
+        return {"channels": ground_channels(dataset.xyz(sample)[rows], voxel, dataset.about.up_column)}
+
+    if dataset.prepared is None:
+        return compute()["channels"]
+    folder = dataset.prepared / f"{_GROUND_FOLDER}-{dataset.about.up}-voxel{voxel!r}"
+    return _cached(folder / f"{sample}.safetensors", compute)["channels"]
+
+
+def _cached(file: Path, compute: Callable[[], dict[str, NDArray[Any]]]) -> dict[str, NDArray[Any]]:
+    """Return the arrays in a file. If it is missing or damaged, compute them and write it."""
     with suppress(FileNotFoundError, SafetensorError):
-        return _from_arrays(safetensors.numpy.load_file(file), dataset.xyz(sample))
-    index = _build(dataset, sample, voxel)
+        return safetensors.numpy.load_file(file)
+    arrays = compute()
     with suppress(OSError):  # a full or read-only cache costs only time
-        _write(file, safetensors.numpy.save(_to_arrays(index)))
-    return index
+        _write(file, safetensors.numpy.save(arrays))
+    return arrays
 
 
 def _build(dataset: Dataset, sample: int, voxel: float) -> SceneIndex:

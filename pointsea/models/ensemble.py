@@ -74,7 +74,10 @@ class Ensemble(TrainedModel):
 
     def __init__(self, members: Sequence[TrainedModel]) -> None:
         first = members[0]
-        kinds = [(each.settings.task, each.about.classes, each.classes, input_names(each.about)) for each in members]
+        kinds = [
+            (each.settings.task, each.about.classes, each.classes, input_names(each.about), each.about.local_ground)
+            for each in members
+        ]
         if any(kind != kinds[0] for kind in kinds):
             raise ValueError("the members of its ensemble differ in their task, their classes or their inputs")
         # A fold's training samples may lack one of a class's parts.

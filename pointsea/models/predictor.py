@@ -198,7 +198,7 @@ class Predictor:
     def network_inputs(self, group: Sequence[Prepared]) -> Iterator[Tensor]:
         """Yield each cloud as one input of the network, [points, task.channels]."""
         framing = self._framing(group)
-        for whole in framing.inference_batches(np.arange(len(group))):
+        for whole in map(framing.unsplit, framing.inference_batches(np.arange(len(group)))):
             for number, (start, stop) in enumerate(pairwise(whole.offsets)):
                 view = View(number, np.arange(start, stop), np.ones(stop - start))
                 yield framing.inputs(whole, [view.padded(framing.fewest_points)]).points

@@ -4,15 +4,39 @@ from typing import ClassVar
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pointsea.confusion import confusion_matrix, confusion_scores
 from pointsea.data.batch import Batch
 from pointsea.data.framing import Tiles
 from pointsea.records.schema import Direction
+from pointsea.settings import Recipe
 from pointsea.tasks.augmentation import Variation
 from pointsea.tasks.segmentation import Segmentation
 from pointsea.tasks.task import Counts, Metrics, Output
+
+
+def lovasz_softmax(logits: Tensor, targets: Tensor) -> Tensor:
+    """Return the Lovász-softmax loss (Berman et al. 2018). For confident predictions, it is 1 minus their mIoU.
+
+    Each class's errors are sorted, the largest first, and each is weighted by the IoU that it loses after those before.
+
+    Args:
+        logits: [points, classes].
+        targets: Each point's class, [points], or -1 for a point that does not count.
+
+    Returns:
+        The mean loss of the classes that occur among the targets, or 0 if none does.
+    """
+    truth = targets == torch.arange(logits.shape[1], device=logits.device)[:, None]
+    errors = (truth.to(logits.dtype) - logits.softmax(-1).T * (targets >= 0)).abs()
+    order, sizes = errors.detach().argsort(dim=1, descending=True, stable=True), truth.sum(1, keepdim=True)
+    missed = truth.gather(1, order).cumsum(1)
+    wrong = torch.arange(1, len(targets) + 1, device=logits.device)
+    lost = wrong / (sizes + wrong - missed)  # 1 - IoU, if the points so far are all wrong and the others right
+    weights = torch.zeros_like(errors).scatter(1, order, F.pad(lost, (1, 0)).diff().to(errors.dtype))
+    return (errors * weights * (sizes > 0)).sum() / (sizes > 0).sum().clamp(min=1)
 
 
 class Scenes(Segmentation):
@@ -27,35 +51,14 @@ class Scenes(Segmentation):
     def output(self, hidden: int) -> Output:
         return Output(hidden, len(self.about.point_classes))
 
-    def loss(self, outputs, batch, recipe):
+    def loss(self, outputs: Tensor, batch: Batch, recipe: Recipe) -> Tensor:
+        """Return the cross-entropy, plus `recipe.lovasz` times the Lovász-softmax loss of all the batch's points."""
+        assert batch.targets is not None
         loss = super().loss(outputs, batch, recipe)
-        if "lovasz" not in self.about.local_features and "iou" not in self.about.local_features:
-            return loss
-        truth = (batch.targets == torch.arange(outputs.shape[1], device=outputs.device)[:, None]).float()
-        chances, sizes = outputs.softmax(-1).T * (batch.targets >= 0), truth.sum(1, keepdim=True)
-        if "iou" in self.about.local_features:
-            both = (chances * truth).sum(1)
-            losses = 1 - both / (chances.sum(1) + sizes[:, 0] - both).clamp(min=1)
-        else:
-            errors, order = (truth - chances).abs().sort(1, descending=True)
-            truth = truth.gather(1, order)
-            jaccard = 1 - (sizes - truth.cumsum(1)) / (sizes + (1 - truth).cumsum(1))
-            losses = (errors * jaccard.diff(prepend=torch.zeros_like(sizes))).sum(1)
-        present = sizes[:, 0] > 0
-        return loss + 2 * (losses * present).sum() / present.sum().clamp(min=1)
+        return loss + recipe.lovasz * lovasz_softmax(outputs, batch.targets) if recipe.lovasz else loss
 
     def augment(self, batch: Batch, random: np.random.Generator, voting: bool = False) -> Batch:
-        scales = random.uniform(0.9, 1.1, (len(batch), 3))
-        if "stretch" in self.about.local_features and not voting:
-            scales[:, :2] *= np.exp(random.uniform(-0.25, 0.25, (len(batch), 1)))
-        batch = batch.transformed(scales)
-        if "fade" in self.about.local_features and not voting:
-            points, count = batch.points.numpy(), len(self.about.inputs)
-            for start, stop in zip(batch.offsets, batch.offsets[1:]):
-                points[start:stop, 3] += random.normal() * 0.3
-                colours = points[start:stop, count : 3 + count]
-                colours *= 0 if random.random() < 0.2 else random.uniform(0.7, 1.3) * random.uniform(0.95, 1.05, 3)
-        return batch
+        return batch.transformed(random.uniform(0.9, 1.1, (len(batch), 3)))
 
     def count(self, predictions: Tensor, batch: Batch) -> Counts:
         assert batch.targets is not None

@@ -13,7 +13,6 @@ from pointsea.data.about import About
 from pointsea.data.batch import Batch, Ids
 from pointsea.data.dataset import Dataset
 from pointsea.data.framing import Framing, Tiles
-from pointsea.data.terrain import SIZES
 from pointsea.errors import InputError, unknown
 from pointsea.records.schema import Direction
 from pointsea.settings import Balance, Recipe, Settings
@@ -161,7 +160,7 @@ class Task(ABC):
     @property
     def channels(self) -> int:
         """The number of values that each point of a network's input has, x, y and z included."""
-        return 3 + len(self.about.inputs or ()) + len(self.about.measures) + self.framing.added_channels + sum(SIZES.get(n, 0) for n in self.about.local_features)
+        return 3 + len(self.about.inputs or ()) + self.framing.computed_channels(self.about)
 
     @property
     def categories(self) -> int:

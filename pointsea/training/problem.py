@@ -60,7 +60,7 @@ class Problem:
             "inputs": chosen_inputs(settings, task, name, dataset),
             "measures": measure_spreads(dataset, chosen_measures(settings, task, name, dataset)),
             "voxel": settings.voxel or dataset.about.voxel,
-            "local_features": list(settings.local_features) if settings.applies("local_features") else [],
+            "local_ground": settings.local_ground and settings.applies("local_ground"),
             "upright": settings.rotation != "any",
         }
         about = dataset.about.model_copy(update=chosen | task.learn_about(dataset))
