@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from pointsea.analysis.presenter import Presenter, presenter_of
@@ -34,6 +35,8 @@ class Observation:
     data: DataRecord
     metrics: dict[str, Direction]
     """The task's metrics. The first is the score."""
+    class_metrics: Sequence[str]
+    """Those of them that ablation tables show only on request."""
 
     @property
     def task(self) -> str:
@@ -66,6 +69,11 @@ class Observation:
         release resumes it. All of them go the way of the score.
         """
         return self.metrics.get(metric, self.metrics[self.score_name])
+
+    def is_on_request(self, metric: str) -> bool:
+        """Return whether a paper's table has no room for a metric, as for those that a stored sweep has gained."""
+        is_known = metric in self.metrics or metric.rpartition("_")[2] in CORRUPTIONS
+        return metric != self.score_name and (metric in self.class_metrics or not is_known)
 
     def keyed(self, by_split: Mapping[str, Mapping[str, float | None]]) -> dict[ScoreKey, float]:
         """Key metrics as the tables do. `test_rotated` and its like keep only the score, as a metric of `test`."""
@@ -108,6 +116,14 @@ def counted(observations: Iterable[Observation]) -> list[Observation]:
         if rival is None or (observation.trial.state == "complete" != rival.trial.state):
             chosen[observation.key] = observation
     return list(chosen.values())
+
+
+def _legs(halving: Flat, config: Config, minutes: float | None) -> str:
+    """Say how long successive halving lets a config train, as in `2+4+12 epochs`."""
+    unit = "seconds" if halving["seconds"] else "epochs"
+    rungs = halving[unit][: config.rung + (not config.final)]
+    text = "+".join(f"{high - low:g}" for low, high in pairwise([0, *rungs])) + f" {unit}"
+    return f"{text} and the rest of {minutes:g} minutes" if config.final else text
 
 
 def _covers(sweep: Sweep, other: Sweep) -> bool:
@@ -173,12 +189,15 @@ class Merged:
         self.class_names: dict[tuple[str, str], list[str]] = {}
         self.by_config: dict[tuple[str, int], list[Observation]] = {}
         for name, sweep in self.sweeps.items():
+            manifest = sweep.manifest
             for config in sweep.configs.values():
                 identity = json.dumps(self.settings(sweep, config), sort_keys=True)
                 group = self.by_config[name, config.number] = []
                 for trial in sweep.trials_of(config):
                     dataset, record = self.dataset(sweep, trial.plan.dataset), sweep.manifest.data[trial.plan.dataset]
-                    group.append(Observation(name, trial, dataset, identity, record, sweep.manifest.metrics))
+                    group.append(
+                        Observation(name, trial, dataset, identity, record, manifest.metrics, manifest.class_metrics)
+                    )
         self.observations = [observation for group in self.by_config.values() for observation in group]
 
     def dataset(self, sweep: Sweep, name: str) -> str:
@@ -193,4 +212,6 @@ class Merged:
             settings["genotype"] += f"#{digest}"
         if "search.dataset" in settings:
             settings["search.dataset"] = self.dataset(sweep, settings["search.dataset"])
+        if halving := sweep.manifest.spec.get("halving"):  # so that trainings of different lengths are never pooled
+            settings["trained"] = _legs(halving, config, sweep.manifest.spec["total_minutes"])
         return settings

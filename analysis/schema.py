@@ -66,10 +66,15 @@ COLUMNS = {
         ("changes state", _TEXT),
         ("val_score test_score test_score_voted params macs latency", _FLOAT),
         ("best pareto controlled", _BOOL),
+        ("rung", _INT),
+        ("rung_score", _FLOAT),
+    ),
+    "rungs": _columns(
+        ("sweep trial", _TEXT), ("config rung steps", _INT), ("seconds val_score val_loss", _FLOAT), ("final", _BOOL)
     ),
     "ablations": _columns(
         ("table factor value dataset task split metric direction", _TEXT),
-        ("synthetic controlled is_base", _BOOL),
+        ("synthetic controlled is_base on_request", _BOOL),
         ("mean std", _FLOAT),
         ("n missing", _INT),
         ("ci_low ci_high delta", _FLOAT),
@@ -93,7 +98,14 @@ COLUMNS = {
     "slices": _columns(
         ("sweep setting value", _TEXT), ("configs", _INT), ("val_score best_val_score", _FLOAT), ("controlled", _BOOL)
     ),
-    "importances": _columns(("sweep setting", _TEXT), ("configs", _INT), ("importance", _FLOAT), ("controlled", _BOOL)),
+    "importances": _columns(
+        ("sweep setting", _TEXT),
+        ("configs", _INT),
+        ("importance", _FLOAT),
+        ("controlled", _BOOL),
+        ("p_holm", _FLOAT),
+        ("best_value", _TEXT),
+    ),
 }
 
 

@@ -76,12 +76,13 @@ def make_manifest(
     Raises:
         InputError: The spec is invalid, or cannot run on this data.
     """
-    named = read_spec(source, overrides)
+    read = partial(read_spec, source, overrides, begun_with=stored.spec["preset"] if stored else None)
+    named = read()
     open_once = cache(partial(open_data, spec=named.spec, stored=stored))
     paths = _data_paths(named.spec, data)
     defaults = _defaults(named, {name: _first(open_once(name, paths[name])) for name in named.spec.datasets}, stored)
     if not defaults.items() <= named.spec.settings.items():  # the task also decides the preset's values
-        named = read_spec(source, overrides, defaults)
+        named = read(defaults)
     spec, probes = named.spec, named.spec.probed_settings()
     genotypes = {
         str(name): genotype
@@ -97,6 +98,8 @@ def make_manifest(
                 if not stored:
                     refuse_leaking_validation(name, dataset, settings, stage)
                 warnings += preflight.check_stage(settings, stage, key, dataset, bool(spec.space) and samples > 1)
+    if spec.halving and "retrain.epochs" in named.given:
+        warnings.append("With halving, the rungs decide how long a config trains, and not retrain.epochs.")
     warnings += preflight.check_splits(spec, {name: _first(entries) for name, entries in opened.items()})
     for warning in dict.fromkeys(warnings):
         _log.warning("%s", warning)
@@ -104,7 +107,8 @@ def make_manifest(
     preflight.check_genotypes(probes, genotypes, spec.datasets[0], first)
     retrained = {key: dataset for name in spec.datasets for key, (dataset, _) in opened[name].items()}
     inits, init_files = read_inits(probes, genotypes, retrained, named.folder)
-    metrics = registry.load("task", probes[0].task).from_settings(first.about, probes[0]).recorded_metrics
+    task = registry.load("task", probes[0].task).from_settings(first.about, probes[0])
+    metrics = task.recorded_metrics
     return Manifest(
         id=uuid.uuid4().hex,
         name=named.name,
@@ -114,6 +118,7 @@ def make_manifest(
         genotypes=genotypes,
         setting_types={key: value_type for settings in probes for key, value_type in settings.types().items()},
         metrics=metrics,
+        class_metrics=[name for name in task.class_metrics if name in metrics and name not in task.metrics],
         objectives=_objectives(spec, next(iter(metrics.values()))),
         space=spec.space,
         sampled=spec.is_sampled,
