@@ -29,7 +29,7 @@ _COMPANIONS, _COMPANY_REACH = 3, (12, 12, 2)
 _SPARSE_FACTOR = 3  # in a sparse scene, the ellipsoid grows to this many times the size that half of the points need
 
 _COLUMNS_PER_PLANE = 12
-_TOLERANCES = (0.5, 0.2, 0.1, 0.05, 0.05)  # how far off a point may be in each round of a fit, in columns' widths
+_TOLERANCES = (1.5, 0.5, 0.2, 0.1, 0.05, 0.05)  # how far off a point may be in each round of a fit, in columns' widths
 _TOLERANCE_BELOW = 3  # clutter lies above the ground, so a point below the plane may be this many times as far off
 _RIDGE = 0.01  # keeps a plane level in a direction in which its points do not spread
 
@@ -107,7 +107,8 @@ def _without_noise(lows: Floats) -> tuple[Floats, Ids]:
     Otherwise, a few echoes from below the ground would be the lowest points of nearly all wide columns.
     """
     scaled = lows / _COMPANY_REACH
-    gaps = _nearest(scaled, scaled, 1 + _COMPANIONS)[0][:, -1]
+    distances, companions = _nearest(scaled, scaled, 1 + _COMPANIONS)
+    gaps = distances[:, -1][companions].max(1)  # echoes that meet by chance have lonely companions
     is_kept = gaps <= max(1, _SPARSE_FACTOR * float(np.median(gaps)))
     kept, rows = lows[is_kept], np.cumsum(is_kept) - 1
     rows[~is_kept] = _nearest(kept[:, :2], lows[~is_kept, :2], 1)[1][:, 0]

@@ -88,11 +88,11 @@ TASK_PRESETS |= {
     ("fast", "retrieval"): flatten({"retrain": {"epochs": 16, "votes": 3, "compactness": 1.0}}),
     ("fast", "parts"): _FAST_POINTS,
     ("fast", "scenes"): _FAST_POINTS
-    | {"balance": "weights"}
+    | {"local_ground": True}
     | _stages(
-        {"batch": 4},
-        {"points": 1024, "subset": 1.0},
-        {"points": 2048, "embedding": 64, "epochs": 100, "votes": 1},
+        {"points": 1024, "lovasz": 2.0},
+        {"batch": 4, "subset": 1.0},
+        {"batch": 8, "embedding": 64, "epochs": 100, "votes": 1},
     ),
     ("fast", "normals"): _FAST_NORMALS,
     ("fast", "oriented-normals"): _FAST_NORMALS,
