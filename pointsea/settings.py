@@ -107,8 +107,6 @@ class Recipe(Strict, use_attribute_docstrings=True):
     """For retrieval, the weight of a loss that pulls each embedding towards the weights of its class."""
     overlap: Annotated[float, Added] = Field(0.0, ge=0)
     """For parts and scenes, the weight of a loss that is one minus a soft IoU of the labels of each cloud."""
-    lovasz: Annotated[float, Added] = Field(0.0, ge=0)
-    """For scenes, the weight of the Lovász-softmax loss. It stands in for the mIoU, so rare classes count."""
     dropout: float = Field(0.5, ge=0, lt=1)
     """The dropout rate in the network's head."""
     subset: float = Field(1.0, gt=0, le=1)
@@ -318,8 +316,6 @@ class Settings(Strict, use_attribute_docstrings=True):
             return False  # a space whose networks can do it says so
         if key == "augmentation":
             return self.task in ("classification", "retrieval")
-        if key.endswith(".lovasz") and self.task != "scenes":
-            return False
         if key == "balance":
             return self.task not in ("retrieval", "normals", "oriented-normals")
         if key == "retrain.freeze":

@@ -61,6 +61,8 @@ def _check_data(trained: TrainedModel, settings: Settings, name: str, dataset: D
         raise InputError(f"it is for {trained.settings.task}, whose network differs from that for {settings.task}")
     if input_names(problem.dataset.about) != inputs:
         raise InputError(f"it takes the inputs {', '.join(['xyz', *inputs])}: leave `channels` out")
+    if problem.dataset.about.local_ground != trained.about.local_ground:
+        raise InputError(f"it was trained with local_ground={label(trained.about.local_ground)}: leave that out")
     held_out = [dataset.shape_keys[sample] for split in ("val", "test") for sample in dataset.splits[split]]
     if seen := sum(key in (trained.trained_on or ()) for key in held_out):
         yield f"it was trained on {seen} of the {len(held_out)} held-out samples of {name}, which flatters the scores."

@@ -156,7 +156,8 @@ def _from_model(name: str, spec_folder: Path) -> Flat:
     recipe, flat = model.settings.retrain, model.settings.flat()
     sizes = ["points", *(key for key in type(recipe).model_fields if key not in RetrainRecipe.model_fields)]
     inherited = {"method": flat["method"], "genotype": name, "channels": input_names(model.about)}
-    inherited |= {"voxel": model.about.voxel} if model.settings.applies("voxel") else {}
+    if model.settings.applies("voxel"):
+        inherited |= {"voxel": model.about.voxel, "local_ground": model.about.local_ground}
     return inherited | {key: value for key, value in flat.items() if key.removeprefix("retrain.") in sizes}
 
 

@@ -140,7 +140,7 @@ TASKS = {
     "classification": {"precision": "auto", "retrain.weight_average": 0.5, "retrain.clip": 1.0},
     "retrieval": {"retrain.micro_batch": 2, "retrain.compactness": 1.0},
     "parts": {"retrain.label_smoothing": 0.1},
-    "scenes": {"voxel": 0.8, "precision": "auto"},
+    "scenes": {"voxel": 0.8, "precision": "auto", "local_ground": True, "retrain.overlap": 1.0},
     "normals": {"retrain.optimizer": "sgd", "retrain.clip": 1.0},
     "oriented-normals": {},
 }

@@ -88,9 +88,9 @@ TASK_PRESETS |= {
     ("fast", "retrieval"): flatten({"retrain": {"epochs": 16, "votes": 3, "compactness": 1.0}}),
     ("fast", "parts"): _FAST_POINTS,
     ("fast", "scenes"): _FAST_POINTS
-    | {"local_ground": True}
+    | {"local_ground": True, "balance": "weights"}
     | _stages(
-        {"points": 1024, "lovasz": 2.0},
+        {"points": 1024, "overlap": 2.0},
         {"batch": 4, "subset": 1.0},
         {"batch": 8, "embedding": 64, "epochs": 100, "votes": 1},
     ),
