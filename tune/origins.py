@@ -158,6 +158,7 @@ def _from_model(name: str, spec_folder: Path) -> Flat:
     inherited = {"method": flat["method"], "genotype": name, "channels": input_names(model.about)}
     if model.settings.applies("voxel"):
         inherited |= {"voxel": model.about.voxel, "local_ground": model.about.local_ground}
+    inherited |= {"align": flat["align"]} if model.settings.applies("align") else {}
     return inherited | {key: value for key, value in flat.items() if key.removeprefix("retrain.") in sizes}
 
 
