@@ -175,6 +175,7 @@ def main():
     parser.add_argument("--quick", action="store_true", help="only the smallest cases")
     arguments = parser.parse_args()
     keep_freed_memory()  # as the command line does
+    gc.freeze()  # or each collection between two timings would scan all that the imports have made
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["POINTSEA_CACHE"] = f"{scratch}/cache"
         for name in arguments.parts:

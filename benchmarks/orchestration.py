@@ -27,13 +27,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--epochs", type=int, default=30, help="of retraining, to make a trial last a minute")
+    parser.add_argument("--quick", action="store_true", help="train on few and small clouds, without voting")
     arguments = parser.parse_args()
     cores = len(os.sched_getaffinity(0))
+    settings = {"genotype": "fixed"}
+    settings |= {"retrain.points": 16, "retrain.subset": 0.1, "retrain.votes": 1} if arguments.quick else {}
     # The rate changes no trial's cost, so all are equally long.
-    spec = {"settings": {"genotype": "fixed", "retrain.epochs": arguments.epochs}, "resources": {"cpus": 1}}
+    spec = {"settings": settings | {"retrain.epochs": arguments.epochs}, "resources": {"cpus": 1}}
     spec |= {"space": {"retrain.lr": {"low": 1e-3, "high": 4e-3}}, "samples": arguments.rounds}
     with tempfile.TemporaryDirectory() as scratch:
-        helpers.cli("train", "--out", f"{scratch}/warm", "--genotype", "fixed", "--set", "retrain.epochs=1")
+        briefly = [f"--set={key}={value}" for key, value in (settings | {"retrain.epochs": 1}).items()]
+        helpers.cli("train", "--out", f"{scratch}/warm", *briefly)
         file = helpers.write_spec(Path(scratch, "spec.yaml"), spec)
         started = time.perf_counter()
         helpers.cli("sweep", file, "--out", f"{scratch}/ray", "--set", f"samples={cores * arguments.rounds}")

@@ -11,6 +11,7 @@ from contextlib import ExitStack, nullcontext
 from unittest import mock
 
 from pointsea.cli.main import app
+from pointsea.process import keep_freed_memory, long_lived_objects
 
 
 def run_here(schedule, is_local, callbacks, quiet):
@@ -34,6 +35,9 @@ def without_ray():
 
 
 def main():
+    keep_freed_memory()  # as the command `pointsea` does
+    with long_lived_objects():  # or the garbage collector would scan all of torch again and again
+        import torch  # noqa: F401
     has_used_ray = False
     for program, *arguments in json.loads(sys.argv[1]):
         print("$", program, *map(repr, arguments), flush=True)

@@ -37,14 +37,14 @@ BRIEF_SEARCH = {
     | {"search.evolution_steps": 8, "search.finalists": 1},
 }
 SAMPLED = ("quickstart", "modelnet10-cpu")
-WITHOUT_HEATS = ("table8", "table9", "controls", "modelnet10-cpu", "shapenetpart", "semantickitti")
+WITHOUT_HEATS = ("table8", "table9", "controls", "controls-staged", "modelnet10-cpu", "shapenetpart", "semantickitti")
 BRIEF_BENCHMARKS = {
     "yardstick": "--jobs infer --rounds 1 --batch 2 --steps 1",
     "sizes": "--quick",
     "operators": "--quick",
     "files": "--quick",
     "pids": "--quick --rounds 1",
-    "orchestration": "--epochs 1",
+    "orchestration": "--epochs 1 --quick",
     "large_folders": "--trials 8 --grids 2000",
     "gpu": "--quick --device cpu --batch 2",
     "simulated_steps": "--quick",
@@ -57,6 +57,7 @@ BRIEF_BENCHMARKS = {
     "fine_tuning": "--epochs 1 --seeds 1",
     "going_on": "--quick",
     "from_python": "--quick",
+    "accuracy": "--only modelnet40 --minutes 0.2 --seeds 0 --docs . --set search.finalists=1 --set retrain.votes=1",
 }
 
 
@@ -78,6 +79,8 @@ def brief(words):
     if words[1] == "sweep":
         changes["seeds"] = [0, 1] if "seeds=" in line else [0]
         changes["resources.max_concurrent"] = 1  # each worker takes longer to start than the trials do to run
+    if "intra" in line:  # of its 2,025 clouds
+        changes |= {"search.subset": 0.05, "retrain.subset": 0.05, "search.points": 32, "retrain.points": 64}
     if words[2] in SAMPLED and "samples=" not in line:
         changes["samples"] = 2
     if words[2] not in WITHOUT_HEATS and "task=" not in line:  # a single heat in place of four or five
@@ -86,12 +89,14 @@ def brief(words):
 
 
 def scripts():
-    """A page's commands build on each other. A benchmark of speed stands alone."""
+    """A page's commands build on each other. A benchmark of speed stands alone, and runs once if pages share it."""
+    seen = []
     names = [name for name in PAGES if name not in ("tutorial", "api")]  # these have tests of their own
     for name in sorted(names, key=lambda name: name != "results"):  # the longest first, so that no worker ends alone
         here = [words for words in commands(name) if not re.fullmatch("|".join(ELSEWHERE), shlex.join(words))]
         alone = [words for words in here if benchmark(words) in BRIEF_BENCHMARKS]
-        yield from (pytest.param([words], id=benchmark(words)) for words in alone)
+        yield from (pytest.param([words], id=benchmark(words)) for words in alone if words not in seen)
+        seen += alone
         if together := [words for words in here if words not in alone]:
             yield pytest.param(together, id=name)
 
