@@ -15,13 +15,22 @@ from torch import Tensor
 from pointsea.data.about import Axis
 from pointsea.data.dataset import Dataset
 from pointsea.data.files.arrays import cloud_of_array
-from pointsea.data.files.cloud import Cloud, Column
+from pointsea.data.files.cloud import Cloud, Column, Ids
 from pointsea.data.files.columns import Naming
 from pointsea.data.files.names import NORMALS, XYZ, field_name
 from pointsea.data.files.read import read_file, reading
 from pointsea.data.framing import Framing, View
 from pointsea.data.options import Options
-from pointsea.data.prepare import file_up, incomplete_channels, naming_of, scale_of, to_points, to_shape, upright
+from pointsea.data.prepare import (
+    file_up,
+    incomplete_channels,
+    naming_of,
+    scale_of,
+    spread_order,
+    to_points,
+    to_shape,
+    upright,
+)
 from pointsea.data.python_objects import as_array, has_attributes, read_item
 from pointsea.data.source import UNLABELLED, Sample
 from pointsea.errors import InputError, unknown
@@ -46,6 +55,7 @@ class Prepared(NamedTuple):
     cloud: Cloud
     sample: Sample
     up: Axis  # the axis that is up in the cloud as it was read
+    rows: Ids | slice  # where each point of the cloud is in the sample
 
 
 def with_dropped_rows(cloud: Cloud, results: Results) -> Results:
@@ -174,11 +184,13 @@ class Predictor:
         prepare = to_points if self.model.task.framing.per_point else to_shape
         with reading(name):
             points = prepare(cloud, self.about, self.channels, up)
-        return Prepared(
-            cloud,
-            Sample("", None, points, category, scale=scale_of(cloud, points) if self.about.measures else None),
-            up,
-        )
+        rows: Ids | slice = slice(None)
+        if self.about.local_ground:  # the order decides which point stands for a voxel, so it must be a dataset's
+            order = spread_order(points[:, :3])
+            points, rows = points.take(order, axis=0), np.empty_like(order)
+            rows[order] = np.arange(len(order))
+        scale = scale_of(cloud, points) if self.about.measures else None
+        return Prepared(cloud, Sample("", None, points, category, scale=scale), up, rows)
 
     def _framing(self, group: Sequence[Prepared]) -> Framing:
         """Return the model's framing, on a dataset that holds these clouds."""
@@ -197,10 +209,10 @@ class Predictor:
 
     def network_inputs(self, group: Sequence[Prepared]) -> Iterator[Tensor]:
         """Yield each cloud as one input of the network, [points, task.channels]."""
-        framing = self._framing(group)
+        framing, clouds = self._framing(group), iter(group)
         for whole in map(framing.unsplit, framing.inference_batches(np.arange(len(group)))):
             for number, (start, stop) in enumerate(pairwise(whole.offsets)):
-                view = View(number, np.arange(start, stop), np.ones(stop - start))
+                view = View(number, np.arange(start, stop)[next(clouds).rows], np.ones(stop - start))
                 yield framing.inputs(whole, [view.padded(framing.fewest_points)]).points
 
     def _results(self, group: Sequence[Prepared]) -> list[Results]:
@@ -216,6 +228,7 @@ class Predictor:
         finally:
             model.train(was_training)
         for results, prepared in zip(by_cloud, group, strict=True):
+            results |= {name: column[prepared.rows] for name, column in results.items()}
             if results.keys() >= set(NORMALS):  # they are rotated back into the file's frame
                 normals = upright(np.stack([results[name] for name in NORMALS], 1), self.about.up, prepared.up)
                 results |= zip(NORMALS, normals.T, strict=True)

@@ -43,6 +43,11 @@ def test_training_scoring_and_new_files_get_the_same_heights(trained):
     assert distinct_channels(prepared) >= distinct_channels(in_training)
 
 
+def test_prepared_points_keep_their_order(trained):
+    cloud = survey(10)[0]
+    np.testing.assert_allclose(trained[1].prepare(cloud)[0, :, :3], cloud.xyz - cloud.xyz.mean(0), atol=1e-5)
+
+
 def test_a_stored_model_labels_a_new_scan(trained):
     cloud, labels = survey(10)
     assert np.mean(trained[1].predict(cloud, votes=2)["label"] == labels) > 0.95
