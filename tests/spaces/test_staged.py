@@ -109,6 +109,12 @@ def test_each_stage_is_wider_has_fewer_points_and_searches_its_neighbours_once()
     assert len(searches) == 3
 
 
+@pytest.mark.parametrize(("labels", "width"), [(50, 32), (259, 128), (2000, 256)])
+def test_the_head_of_points_widens_for_many_labels(labels, width):
+    about = About(point_classes=list(map(str, range(labels))))
+    assert TrainedModel(staged({"task": "scenes"}), EVERY_BLOCK, "", about).network.head.classifier.in_features == width
+
+
 def test_multiply_adds_are_counted_as_the_limit_on_cost_counts_them():
     def macs(genotype):
         wide = {"retrain.cells": 1, "retrain.width": 64}

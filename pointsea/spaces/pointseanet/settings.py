@@ -17,9 +17,7 @@ _MAX_WIDTH = 2048
 _SKELETON_OF = dict.fromkeys(("graph", "relative"), "stacked")
 _SKELETON_OF |= dict.fromkeys(("depth", "bottleneck", "blocks", "moments"), "staged")
 
-_OF_SUPERNET = [
-    f"search.{name}" for name in ["epsilon", "epsilon_greedy", "arch_lr", "arch_warmup", "arch_weight_decay"]
-]
+_OF_SUPERNET = "epsilon", "epsilon_greedy", "arch_lr", "arch_warmup", "arch_weight_decay"
 
 
 class Shape(base.Recipe):
@@ -169,7 +167,7 @@ class PointSeaNetSettings(base.Settings):
             return False
         if key == "align":  # normals would have to be turned back, and a scene's tiles are no objects
             return self.retrain.skeleton == "staged" and self.task in ("classification", "retrieval", "parts")
-        if key in _OF_SUPERNET and not self.search.supernet:
+        if name in _OF_SUPERNET and not self.search.supernet:
             return False
         conditions = {"search.epsilon": self.search.epsilon_greedy, "search.heat_steps": self.search.finalists > 1}
         return super().applies(key) and conditions.get(key, True)

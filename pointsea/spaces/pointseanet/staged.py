@@ -26,6 +26,13 @@ from pointsea.spaces.pointseanet.resolution import Downsampling, GraphDownsampli
 from pointsea.spaces.pointseanet.settings import SearchSettings, Shape
 from pointsea.tasks.task import Task
 
+_WIDEST_FOR_LABELS = 256
+
+
+def _width_for(labels: int) -> int:
+    """Return the least width of a head that tells so many labels of points apart: about half their number."""
+    return min(16 * (labels // 32), _WIDEST_FOR_LABELS)
+
 
 class Entrance(nn.Module):
     """Starts a stage. Each kept point sums its own features, its patch's and its neighbours' relative positions.
@@ -126,7 +133,8 @@ class StagedNetwork(TaskNetwork):
         self.head: PyramidHead | CloudHead
         if task.framing.per_point:
             levels = sizes if self.before_stem else sizes[1:]
-            self.head = PyramidHead(levels, 2 * shape.width, shape.embedding, shape.dropout, task)
+            width = max(2 * shape.width, _width_for(len(task.predicted_classes)))
+            self.head = PyramidHead(levels, width, shape.embedding, shape.dropout, task)
         else:
             self.head = CloudHead(sizes[-1], shape.embedding, shape.dropout, task, hidden=[shape.embedding])
 
