@@ -50,8 +50,8 @@ def test_every_task_gets_a_space_that_starts_from_its_preset(task, tmp_path, cap
 def test_the_space_follows_the_time_and_the_data(objects):
     brief, long = (auto_spec("shapes", None, minutes) for minutes in (0.2, 200))
     assert max(brief["space"]["retrain.width"]) < max(long["space"]["retrain.width"])
-    assert min(brief["space"]["retrain.points"]) < min(long["space"]["retrain.points"])
-    assert max(long["space"]["retrain.points"]) == 1024  # all that its clouds have
+    assert brief["space"]["retrain.points"] == [256, 512, 1024]
+    assert "retrain.points" not in long["space"]  # it has time for all the points that its clouds have
     assert brief["halving"]["seconds"] < long["halving"]["seconds"]
     assert None not in brief["space"]["genotype"]
     assert None in long["space"]["genotype"]
@@ -128,7 +128,7 @@ def test_another_sweeps_folder_is_refused(clouds, tmp_path):
 def test_a_stopped_run_goes_on_and_ends_with_a_model(objects, tmp_path):
     out, overrides = tmp_path / "out", {"resources.cpus": 1, "resources.max_concurrent": 1, "retrain.votes": 1}
     options = [f"--set={key}={value}" for key, value in overrides.items()]
-    command = [sys.executable, "-m", "pointsea", "auto", "mine", f"--data={objects}", "--minutes=0.5", f"--out={out}"]
+    command = [sys.executable, "-m", "pointsea", "auto", "mine", f"--data={objects}", "--minutes=0.3", f"--out={out}"]
     with subprocess.Popen([*command, *options]) as first:
         while first.poll() is None and not list(out.glob("trials/*/*/checkpoint*")):
             time.sleep(0.1)
@@ -137,9 +137,9 @@ def test_a_stopped_run_goes_on_and_ends_with_a_model(objects, tmp_path):
     spec = (out / "auto.yaml").read_text() + "# the user's note\n"
     (out / "auto.yaml").write_text(spec)
     with pytest.raises(InputError, match="holds a different sweep"):
-        pointsea.auto("mine", out, minutes=0.5, data=objects, overrides={"retrain.votes": 2})
+        pointsea.auto("mine", out, minutes=0.3, data=objects, overrides={"retrain.votes": 2})
 
-    done = pointsea.auto("mine", out, minutes=0.5, data=objects, overrides=overrides, quiet=True)
+    done = pointsea.auto("mine", out, minutes=0.3, data=objects, overrides=overrides, quiet=True)
     assert done.succeeded
     assert done.best_model == str(out / "model.safetensors")
     assert done.findings
