@@ -48,6 +48,9 @@ def _network(preset: Flat, dataset: Dataset, factors: Sequence[float]) -> RawSpa
     }
     if max(factors) > 1:
         space["retrain.depth"] = _choices([preset["retrain.depth"], preset["retrain.depth"] + 1])
+    if min(factors) < 0.5:  # the head has most of a small network's parameters
+        embedding = preset["retrain.embedding"]
+        space["retrain.embedding"] = _choices([embedding // 4, embedding // 2, embedding])
     if (stride := preset["retrain.stem_stride"]) >= 4:
         space["retrain.stem_stride"] = _choices([stride // 2, stride])
     return space

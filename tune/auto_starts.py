@@ -4,11 +4,8 @@ A benchmark must not credit a searcher with what was learned from the very datas
 `starting_points` can leave one dataset out.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
-from pointsea.records.schema import Dimension
 from pointsea.settings import Flat
 from pointsea.tune.space import SearchSpace, contains, ends, keep_applicable
 
@@ -34,16 +31,21 @@ class Start:
 STARTS = (
     Start(),  # the preset itself
     Start({"rotation": "any"}, learned_from=frozenset({"intra"})),
+    Start(factors={"retrain.points": 0.5, "retrain.width": 0.7}),  # for short times and limits. No data chose it
     Start({"balance": "weights"}, learned_from=frozenset({"intra", "lidar_hd"})),
 )
 
 
-def _nearest(dimension: Dimension, value: Any) -> Iterator[Any]:
-    """Yield the value if the dimension has it, or else the nearest that it has if both are numbers."""
-    if contains(dimension, value):
-        yield value
-    elif all(type(number) in (int, float) for number in (value, *ends(dimension))):
-        yield min(ends(dimension), key=lambda number: abs(number - value))
+def _within(space: SearchSpace, values: Flat) -> Flat:
+    """Return those of the values that the space explores. A number that it lacks gives way to the nearest it has."""
+    point = {}
+    for key in (key for key in space if key in values):
+        value, options = values[key], ends(space[key])
+        if contains(space[key], value):
+            point[key] = value
+        elif all(type(number) in (int, float) for number in (value, *options)):
+            point[key] = min((abs(option - value), option) for option in options)[1]
+    return point
 
 
 def starting_points(space: SearchSpace, preset: Flat, without: str | None = None) -> list[Flat]:
@@ -59,9 +61,9 @@ def starting_points(space: SearchSpace, preset: Flat, without: str | None = None
     for start in STARTS:
         if without in start.learned_from:
             continue
-        wanted = start.changes | {key: factor * preset[key] for key, factor in start.factors.items() if key in space}
-        wanted = wanted if without in PRESET_LEARNED_FROM else preset | wanted
-        point = {key: value for key in space if key in wanted for value in _nearest(space[key], wanted[key])}
+        wanted = start.changes | {key: factor * preset[key] for key, factor in start.factors.items()}
+        point = {key: value for key, value in _within(space, wanted).items() if value != preset[key]}
+        point = point if without in PRESET_LEARNED_FROM else _within(space, preset) | point
         if (point := keep_applicable(space, preset, point)) and point not in points:
             points.append(point)
     return points

@@ -84,7 +84,7 @@ def test_test_labels_change_nothing_in_the_spec(clouds, tmp_path):
 
 
 def test_what_a_dataset_taught_can_be_left_out():
-    assert all(start.learned_from for start in STARTS[1:])
+    assert all(start.learned_from for start in STARTS if start.changes)
     assert {"intra", "rna"} <= PRESET_LEARNED_FROM
     whole = auto_spec("shapes", None, 5)["try_first"]
     assert auto_spec("shapes", None, 5, without="unseen")["try_first"] == whole
