@@ -40,7 +40,7 @@ def by_dropout(job):
 
 
 def work(store, job, score):
-    """Write what a worker would for a job, and return its seconds. A network has 1,000 × dropout parameters."""
+    """Write what a worker would for a job, and return its seconds. A network has 1,000 times dropout parameters."""
     cost = {"params": 1000 * by_dropout(job), "macs": 1, "latency": 1}
     _, before = latest_run(store, folder := trial_folder(job.id)) or (None, Run(state="pending", trial=job.id))
     if reason := reason_to_refuse(cost, job.limits):
