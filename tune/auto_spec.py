@@ -6,7 +6,6 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from pydantic_core import to_jsonable_python
 from ruamel.yaml import YAML
@@ -20,6 +19,7 @@ from pointsea.tune.auto_space import RawSpace, preset_point, space_around
 from pointsea.tune.auto_starts import starting_points
 from pointsea.tune.datasets import DataPaths, assign_data, open_data
 from pointsea.tune.given_clouds import overrides_for_clouds
+from pointsea.tune.space import flatten_space, parse_space
 from pointsea.tune.spec_file import NamedSpec, read_spec, with_overrides
 
 NAME, SPEC_FILE = "auto", "auto.yaml"
@@ -54,14 +54,19 @@ def _epoch_seconds(problem: Problem, shape: Shape) -> float:
 
 def _rungs(seconds: float, epoch_seconds: float) -> list[float]:
     """Return the training time by each rung, for trials that have `seconds` in all."""
-    first = float(np.clip(_FIRST_RUNG_EPOCHS * epoch_seconds, *(seconds * share for share in _FIRST_RUNG_SHARES)))
+    shortest, longest = (seconds * share for share in _FIRST_RUNG_SHARES)
+    first = min(max(shortest, _FIRST_RUNG_EPOCHS * epoch_seconds), longest)
     first = max(_SHORTEST_RUNG, float(f"{first:.2g}"))
     return [round(first * _FACTOR**rung, 1) for rung in range(_RUNGS)]
 
 
 def _cost_factors(room: float, weighs_cost: bool) -> list[float]:
-    """Return the multiples of the preset's cost to explore, if its training would fit `room` times into the time."""
-    return [0.25] * (room < 0.5 or weighs_cost) + [0.5, 1] + [2] * (room >= 1) + [4] * (room >= 16)
+    """Return the multiples of the preset's cost to explore, if its training would fit `room` times into the time.
+
+    Small networks win short races. So they are left out if the winner will have ample time, unless cost counts.
+    """
+    smaller = [0.25] * (room < 0.5 or weighs_cost) + [0.5] * (room < 2 or weighs_cost)
+    return [*smaller, 1, *[2] * (room >= 1), *[4] * (room >= 16)]
 
 
 def _short_search(base: PointSeaNetSettings, problem: Problem, seconds: float) -> Flat | None:
@@ -72,7 +77,8 @@ def _short_search(base: PointSeaNetSettings, problem: Problem, seconds: float) -
         return None
     epochs = math.ceil(steps / steps_an_epoch)
     subset = float(f"{steps / (epochs * steps_an_epoch):.2g}")
-    return {"search.epochs": epochs, "search.subset": subset, "search.supernet": True, "search.finalists": 1}
+    lengths = {"search.epochs": epochs, "search.subset": subset}
+    return lengths | {"search.finalists": 1} if base.search.supernet else lengths
 
 
 def _architectures(base: PointSeaNetSettings, searches: bool) -> RawSpace:
@@ -82,7 +88,9 @@ def _architectures(base: PointSeaNetSettings, searches: bool) -> RawSpace:
     return space | {"search.epsilon": epsilon} if searches and base.search.epsilon_greedy else space
 
 
-def _read_with_data(outline: Flat, data: DataPaths, overrides: Flat) -> tuple[NamedSpec, Problem, int]:
+def _read_with_data(
+    outline: Flat, data: DataPaths, overrides: Mapping[str, Any] | None
+) -> tuple[NamedSpec, Problem, int]:
     """Return the spec with the settings that suit its data, the problem that they pose, and the trials of a config."""
     named = read_spec(outline, overrides)
     (name,), spec = named.spec.datasets, named.spec
@@ -116,9 +124,9 @@ def auto_spec(
     Raises:
         InputError: An override or the data is wrong, or the method is not PointSeaNet.
     """
-    outline = {"preset": "fast", "datasets": [dataset], "seeds": [seed], "sampler_seed": seed, "total_minutes": minutes}
+    outline: Flat = {"preset": "fast", "datasets": [dataset], "seeds": [seed], "sampler_seed": seed, "total_minutes": minutes}
     halving = {"seconds": _rungs(60 * minutes, 0), "factor": _FACTOR, "final_share": _FINAL_SHARE}
-    changes = dict(overrides_for_clouds(outline | {"halving": halving}, data, overrides) or {})
+    changes = overrides_for_clouds(outline | {"halving": halving}, data, overrides)
     named, problem, trials = _read_with_data(outline | {"halving": halving}, data, changes)
     spec, base = named.spec, named.spec.resolve({})
     if not isinstance(base, PointSeaNetSettings):
@@ -140,10 +148,10 @@ def auto_spec(
     settings |= {key: value for key, value in lone.items() if value != preset[key]}
     space = {key: entry.get("choices", entry) for key, entry in dimensions.items() if key not in lone}
     raw = outline | {"halving": halving | {"seconds": rungs}, "settings": settings, "space": space}
-    raw = with_overrides(raw, changes)
+    raw = with_overrides(raw, changes or {})
     if "genotype" in raw["space"]:
         preset["genotype"] = _GENOTYPES[base.retrain.skeleton][0]
-    parsed = read_spec(raw).spec.space
+    parsed = parse_space(flatten_space(raw["space"]), base.types())
     return raw | {"try_first": raw.get("try_first", starting_points(parsed, preset, without))}
 
 
