@@ -124,7 +124,13 @@ def auto_spec(
     Raises:
         InputError: An override or the data is wrong, or the method is not PointSeaNet.
     """
-    outline: Flat = {"preset": "fast", "datasets": [dataset], "seeds": [seed], "sampler_seed": seed, "total_minutes": minutes}
+    outline: Flat = {
+        "preset": "fast",
+        "datasets": [dataset],
+        "seeds": [seed],
+        "sampler_seed": seed,
+        "total_minutes": minutes,
+    }
     halving = {"seconds": _rungs(60 * minutes, 0), "factor": _FACTOR, "final_share": _FINAL_SHARE}
     changes = overrides_for_clouds(outline | {"halving": halving}, data, overrides)
     named, problem, trials = _read_with_data(outline | {"halving": halving}, data, changes)

@@ -142,7 +142,7 @@ class Searcher:
         names = sorted(history[numbers[0]].costs)
         costs = np.array([[history[number].costs[name] for name in names] for number in numbers], float)
         exact = [column for name, column in zip(names, costs.T, strict=True) if name != "latency"]
-        order = np.lexsort([numbers, *exact, by_score.sum(1), places.sum(1)])  # the last key comes first
+        order = np.lexsort([np.array(numbers), *exact, by_score.sum(1), places.sum(1)])  # the last key comes first
         if names or places.shape[1] > 1:
             tolerances = np.array([LATENCY_TOLERANCE if name == "latency" else 1.0 for name in names])
             order = order[_by_fronts(places[order], costs[order], tolerances)]
@@ -195,7 +195,7 @@ class Searcher:
         study, random = self._study(history if informed else {}, ranking), np.random.default_rng([self.seed, number])
         if ranking and not fixed and random.random() < self.local_share:
             for draw in range(informed):
-                leader = history[random.choice(ranking[:_LEADERS])].changes
+                leader = history[int(random.choice(ranking[:_LEADERS]))].changes
                 redrawn = random.permutation(list(leader))[: random.integers(_MOST_REDRAWN) + 1]
                 kept, seed = {key: leader[key] for key in leader if key not in redrawn}, (self.seed, number, 1, draw)
                 yield next(sampling.draws(study, self.space, self.base, kept, seed, 1, self.startup))

@@ -8,10 +8,11 @@ from dataclasses import replace
 from itertools import cycle
 
 import numpy as np
+import torch
 
 from pointsea.ops.clock import median_seconds
 from pointsea.records.schema import CORRUPTIONS
-from pointsea.training import tensor_file
+from pointsea.training import machine, tensor_file
 from pointsea.training.cost import cost_cloud
 from pointsea.training.inference import vote
 from pointsea.training.learner import Learner
@@ -22,6 +23,28 @@ MOST_EPOCHS = 2000  # the record of all epochs is written after each, so later e
 WRITE_SECONDS = 0.01  # to write a checkpoint and a record
 
 _TIMED_STEPS = 3, 200  # the fewest and the most
+_PROBE_SECONDS, _LEAST_GAIN = 0.25, 1.2  # how long each number of threads is tried, and by what factor more must win
+
+
+def faster_threads(fewer: int, more: int) -> int:
+    """Return `more` if so many threads now work clearly faster than `fewer`, and otherwise `fewer`.
+
+    Threads wait for each other after every operation. If other programs hold some of the cores, a step on two threads
+    can therefore take thirty times as long as on one.
+    """
+    if more <= fewer:
+        return more
+    values = torch.ones(2**16 * more)
+
+    def operations(threads: int) -> int:
+        with machine.borrowed_process(threads):
+            count, end = 0, time.perf_counter() + _PROBE_SECONDS
+            while time.perf_counter() < end:
+                values.cos_()
+                count += 1
+        return count
+
+    return more if operations(more) > _LEAST_GAIN * operations(fewer) else fewer
 
 
 def step_seconds(learner: Learner, timing_seconds: float) -> float:

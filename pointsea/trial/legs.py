@@ -19,6 +19,7 @@ from pointsea.training.retrain import Retraining
 from pointsea.trial.job import Leg
 
 _TIMING_SHARE = 1 / 50  # of a leg's time goes to timing its steps
+_SHORTEST_FINAL = 1 / 4  # of the steps so far. A shorter one would only undo what the last schedule's end has gained
 
 
 def _timed_steps(spare: Retraining, deadline: float, seconds: float | None) -> float:
@@ -35,17 +36,21 @@ def _timed_steps(spare: Retraining, deadline: float, seconds: float | None) -> f
 
 
 def _next_stop(leg: Leg, run: Run, steps_per_epoch: int, build: Callable[[], Retraining]) -> int:
-    """Choose the step at which the first leg without a stop ends. It has at least one step."""
+    """Choose the step at which the first leg without a stop ends. Only a final training may have no steps."""
     length = leg.lengths[len(run.stops)] if leg.lengths[len(run.stops) :] else None  # the final training has none
     if length and leg.unit == "epochs":
         return int(length) * steps_per_epoch
     done = run.stops[-1] if run.stops else 0
+    if not length and time.time() > (leg.deadline or 0):
+        return done
     if length and done:
         steps = (length - run.rungs[-1].seconds) * done / run.rungs[-1].seconds
     else:  # there is no pace to go by or, in the final training, there may be more threads than before
         steps = _timed_steps(build(), leg.deadline or 0.0, length)
         if torch.cuda.is_initialized():
             gc.collect()  # the timed retraining is in a reference cycle, and holds memory of the GPU
+    if not length and steps < _SHORTEST_FINAL * done:
+        return done
     return max(done + 1, min(done + round(steps), pace.MOST_EPOCHS * steps_per_epoch))
 
 

@@ -32,6 +32,7 @@ from pointsea.spaces.space import Finished, Space
 from pointsea.training import machine
 from pointsea.training.learner import Learner
 from pointsea.training.loop import fit
+from pointsea.training.pace import faster_threads
 from pointsea.training.problem import Problem
 from pointsea.training.progress import Progress
 from pointsea.training.retrain import Retraining
@@ -220,8 +221,10 @@ class TrialRunner:
         # Sums depend on the threads and the precision, so a run keeps those that it began with.
         # Only a final training begins anew, with the cores that other trials have left free.
         began, leg = previous.provenance if previous else None, self.job.leg
-        begins_final = previous and leg and leg.deadline and len(previous.stops) <= leg.number
-        machine.use_threads(began.threads if began and not begins_final else self.threads)
+        threads = began.threads if began else self.threads
+        if previous and leg and leg.deadline and len(previous.stops) <= leg.number:
+            threads = faster_threads(threads, self.threads)
+        machine.use_threads(threads)
         kept = ("epochs", "genotype", "cost", "stops", "rungs") if previous else ()
         precision = began.precision if began else machine.pick_precision(self.settings.precision, self.device)
         run = Run(

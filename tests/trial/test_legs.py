@@ -1,7 +1,8 @@
 """Real trainings that pause at rungs and go on, and real networks against limits."""
 
 import shutil
-from itertools import count
+from itertools import accumulate, count
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -79,8 +80,26 @@ def test_the_final_training_ends_with_a_model_even_when_the_time_is_up(clouds, t
     sweep = run_here(spec | {"keep_checkpoints": False}, tmp_path)
     (trial,) = sweep.trials()
     assert trial.config.final
-    assert trial.run.stops[1] == trial.run.stops[0] + 1
+    assert trial.run.stops[1] == trial.run.stops[0]
     assert sweep.intact_model(trial)
+
+
+@pytest.mark.parametrize(("step_seconds", "stops"), [(10, [5, 16]), (100, [5, 5])])
+def test_the_final_training_takes_the_steps_that_fit_unless_they_are_few(
+    clouds, tmp_path, monkeypatch, step_seconds, stops
+):
+    monkeypatch.setattr(legs.pace, "step_seconds", lambda *_: step_seconds)
+    monkeypatch.setattr(legs.pace, "scoring_seconds", lambda _: 3484)
+    spec = tiny_spec(clouds, FIXED, halving={"epochs": [1], "final_share": 0.5}, total_minutes=60)
+    assert next(run_here(spec, tmp_path).trials()).run.stops == stops
+
+
+@pytest.mark.parametrize(("seconds", "threads"), [({1: 0.02, 2: 0.01}, 2), ({1: 0.02, 2: 0.1}, 1)])
+def test_the_final_training_takes_more_threads_only_if_they_are_faster(monkeypatch, seconds, threads):
+    ticks = accumulate(seconds[torch.get_num_threads()] for _ in count())
+    monkeypatch.setattr(legs.pace, "time", SimpleNamespace(perf_counter=lambda: next(ticks)))
+    assert legs.pace.faster_threads(1, 2) == threads
+    assert torch.get_num_threads() == 1
 
 
 def test_the_test_labels_decide_nothing(tmp_path):
