@@ -12,6 +12,7 @@ from pointsea.tune.space import grid, values
 from pointsea.tune.spec import Spec
 
 MOST_CONFIGS = 500
+_PACE_CONFIGS = 4  # are timed to see how many configs fit in `total_minutes`
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,23 @@ def _search_ratio(spec: Spec, count: int, points: list[Flat], examples: list[Fla
 
 
 def preview(manifest: Manifest) -> Preview:
-    """List a sweep's trials, or a sample of them, and estimate the time of the whole."""
-    spec, count = Spec.model_validate(manifest.spec), manifest.samples
+    """List a sweep's trials, or a sample of them, and estimate the time of the whole.
+
+    If `total_minutes` limits Optuna's configs, those are listed that fit in that time one after another.
+    """
+    spec = Spec.model_validate(manifest.spec)
+    if not (spec.total_minutes and manifest.sampled):
+        return _of_all_samples(spec, manifest)
+    final = 60 * spec.total_minutes * (spec.halving.final_share if spec.halving else 0)
+    few = min(manifest.samples, _PACE_CONFIGS)
+    each = estimate(manifest.model_copy(update={"samples": few})).seconds / few
+    fitting = min(manifest.samples, math.ceil((60 * spec.total_minutes - final) / each))
+    listed = _of_all_samples(spec, manifest.model_copy(update={"samples": fitting}))
+    return replace(listed, seconds=listed.seconds + final)
+
+
+def _of_all_samples(spec: Spec, manifest: Manifest) -> Preview:
+    count = manifest.samples
     if count <= MOST_CONFIGS or spec.ablate:
         return Preview(**vars(estimate(manifest)), trial_count=manifest.trial_count)
     points = [] if manifest.sampled else grid(spec.space, spec.settings) or []

@@ -4,6 +4,7 @@ import shutil
 import time
 from collections import Counter
 from types import SimpleNamespace
+from unittest import mock
 
 import pandas as pd
 import pytest
@@ -194,6 +195,27 @@ def test_total_minutes_stop_an_ordinary_sweep_until_they_are_raised(clouds, tmp_
     assert resume(tmp_path, clock=clock) == []
     assert pointsea.status(tmp_path).counts == {"complete": 3}
     assert len(resume(tmp_path, overrides={"total_minutes": 5 / 60}, clock=clock)) == 2
+
+
+def test_a_dry_run_lists_the_configs_that_fit_in_the_time(clouds):
+    spec = tiny_spec(clouds, {"genotype": "fixed"}, space=DROPOUT, total_minutes=1)
+    preview = pointsea.dry_run(spec | {"halving": {"seconds": [4, 10], "final_share": 0.5}})
+    assert preview.trial_count == 5  # each takes 4 seconds, and every third 6 more
+    assert preview.seconds == pytest.approx(60)
+
+
+def test_callbacks_are_told_that_paused_trials_ended_well(clouds, tmp_path):
+    from pointsea.tune.callbacks import Reporter
+
+    spec = tiny_spec(clouds, space=DROPOUT, samples=3, halving=RUNGS)
+    with scheduled(spec, tmp_path) as schedule:
+        reporter = Reporter(schedule.sweep, [callback := mock.Mock()])
+        with reporter.experiment():
+            drive(schedule)
+            for trial in schedule.sweep.trials():
+                reporter.update(trial)
+    assert callback.on_trial_complete.call_count == 3
+    assert callback.on_trial_error.call_count == 0
 
 
 def test_trainings_of_different_lengths_are_different_rows_of_the_ablation_table(clouds, tmp_path):
