@@ -134,7 +134,7 @@ def trial_times(
             search_seconds, searched_on = 0.0, settings.search.dataset or plan.dataset
             if plan.search_id and plan.search_id not in searches:
                 searches.add(plan.search_id)
-                if plan.rounds:
+                if plan.rounds or space.closing_steps(settings):
                     clouds = space.closing_steps(settings) * space.search_batches * settings.search.batch
                     search_seconds = rates["search"][config.number] * clouds
                 else:

@@ -175,7 +175,10 @@ class Space[SettingsT: Settings](Presenter, ABC):
         """
 
     def closing_steps(self, settings: SettingsT) -> float:
-        """For time estimates, return how long a conclusion that follows rounds takes, in steps of the first round."""
+        """For time estimates, return how long the conclusion takes, in steps of the first round or else of its own.
+
+        With 0, a conclusion that follows no rounds is taken to train for `search.epochs`.
+        """
         return 0
 
     @abstractmethod

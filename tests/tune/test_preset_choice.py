@@ -8,6 +8,7 @@ import pointsea
 from pointsea.errors import InputError
 from pointsea.records.sweep import Sweep
 from pointsea.spaces.pointseanet.space import POINTSEANET
+from pointsea.tune.estimate import estimate
 from pointsea.tune.spec_file import read_spec
 from tests.helpers import TINY
 
@@ -80,3 +81,5 @@ def test_the_controls_include_halving_without_a_supernet(clouds, tmp_path):
     assert trial.genotype in trial.search.payload["shortlist"]
     assert set(pointsea.tables(tmp_path)["epochs"]["stage"]) == {"heats", "retrain"}
     assert POINTSEANET.plot_search(trial) == []
+    estimated = estimate(Sweep(tmp_path).manifest).trials
+    assert estimated["search_seconds"].item() > 0

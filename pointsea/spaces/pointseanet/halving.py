@@ -79,6 +79,7 @@ class SuccessiveHalving(Learner, Work):
 
     def step(self, epoch: int, step: int) -> Tensor:
         """Train each remaining finalist on the same batch, and return the lowest loss."""
+        epoch = min(epoch, len(self.sizes) - 1)  # steps that are only timed go on past the last rung
         if epoch != self._rung:
             self._rung, self._running = epoch, self._known_ranking(epoch)[: self.sizes[epoch]]
             self.state["networks"].train()

@@ -83,8 +83,9 @@ class PointSeaNet(PointSeaNetPresenter, Space[PointSeaNetSettings]):
         return SuccessiveHalving(search, finalists, problem)
 
     def closing_steps(self, settings: PointSeaNetSettings) -> float:
-        search = settings.search
-        return sum(rung_sizes(search.finalists)) * search.heat_steps * _FINALIST_SHARE
+        search, sizes = settings.search, rung_sizes(settings.search.finalists)
+        share = _FINALIST_SHARE if search.supernet else 1 / sizes[-1]  # without one, the last rung's step is timed
+        return sum(sizes) * search.heat_steps * share if search.finalists > 1 else 0
 
     def network(self, genotype: GenotypeJson, settings: PointSeaNetSettings, task: Task) -> TaskNetwork:
         return build_network(parse_genotype(genotype), settings.retrain, task)
