@@ -60,7 +60,8 @@ def digest(name):
     for config in configs:
         for key in registry.load("space", config.settings["method"]).settings.added():
             del config.settings[key]
-    dumped = json.dumps([config.model_dump(mode="json") for config in configs], sort_keys=True)
+    progress = {"refused", "rung", "final"}  # fields of a config that the release lacked, and that no id depends on
+    dumped = json.dumps([config.model_dump(mode="json", exclude=progress) for config in configs], sort_keys=True)
     return hashlib.sha256(dumped.encode()).hexdigest()[:16]
 
 
