@@ -51,7 +51,7 @@ ROWS = {
         "ShapeNetPart subset, instance mIoU",
         "shapenetpart-subset",
         "shapenetpart",
-        {1: (0,), 2: (0,), 4: SEEDS},
+        {2: (0,), 4: SEEDS},
         {4: 83.2},
     ),
     "parts": Row("ShapeNetPart, instance mIoU", "shapenetpart", "shapenetpart", {15: (0,), 60: (0,)}, {60: 85.5}),
