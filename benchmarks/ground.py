@@ -1,6 +1,6 @@
-"""Times the heights above the local ground, for the voxels of a real scan that is laid side by side with itself.
+"""Times the heights above the local ground, for the voxels of a folder's largest scene and of copies beside it.
 
-python -m benchmarks.ground FILE --voxel 0.36 [--copies 30]
+python -m benchmarks.ground FOLDER [--copies 12]
 """
 
 import argparse
@@ -8,24 +8,24 @@ import time
 
 import numpy as np
 
-import pointsea
 from pointsea.data.ground import ground_channels
 from pointsea.data.scene_index import index_points
+from pointsea.data.sources.cache import load_dataset
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file")
-    parser.add_argument("--voxel", type=float, required=True)
+    parser.add_argument("folder")
     parser.add_argument("--copies", type=int, default=1)
     arguments = parser.parse_args()
-    scan = pointsea.read_cloud(arguments.file).xyz
+    dataset = load_dataset("own", arguments.folder)
+    scan, voxel, up = dataset.xyz(dataset.sizes.argmax()), dataset.about.voxel, dataset.about.up_column
     shifts = np.outer(np.arange(arguments.copies), (np.ptp(scan[:, 0]), 0, 0))
-    xyz = np.concatenate([scan - scan.mean(0) + shift for shift in shifts], dtype=np.float32)
-    voxels = xyz[index_points(xyz, arguments.voxel)[0].rows]
-    ground_channels(voxels[:100], arguments.voxel, 2)  # this compiles the kernels
+    xyz = np.concatenate([scan + shift for shift in shifts], dtype=np.float32)
+    voxels = xyz[index_points(xyz, voxel)[0].rows]
+    ground_channels(voxels[:100], voxel, up)  # this compiles the kernels
     started = time.process_time()
-    ground_channels(voxels, arguments.voxel, 2)
+    ground_channels(voxels, voxel, up)
     print(f"{len(xyz):,} points in {len(voxels):,} voxels: {time.process_time() - started:.1f} s of CPU")
 
 

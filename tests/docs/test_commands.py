@@ -49,6 +49,7 @@ BRIEF_BENCHMARKS = {
     "gpu": "--quick --device cpu --batch 2",
     "simulated_steps": "--quick",
     "scene_feed": "--scenes 2 --step-seconds 0",
+    "ground": "--copies 1",
     "folds": "--files 200",
     "fold_tables": "--trials 10 --clouds 50",
     "balance": "--seeds 1 --balance weights --set retrain.epochs=1 --set retrain.subset=0.1",

@@ -94,7 +94,7 @@ TASK_PRESETS |= {
     | _stages(
         {"points": 1024, "overlap": 2.0},
         {"batch": 4, "subset": 1.0},
-        {"batch": 8, "embedding": 64, "epochs": 100, "votes": 1, "moments": False},
+        {"batch": 8, "embedding": 64, "epochs": 100, "votes": 1},
     ),
     ("fast", "normals"): _FAST_NORMALS,
     ("fast", "oriented-normals"): _FAST_NORMALS,
