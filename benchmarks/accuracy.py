@@ -45,7 +45,9 @@ class Row(NamedTuple):
     scale: int = 100  # scores are shown in %, but errors as they are
 
 
-_INTRA = "metric=f1/aneurysm", "rotation=any"
+_INTRA = "metric=f1/aneurysm", "rotation=any", "mirror=true"
+_MODELNET40 = "retrain.moments=false"  # they gained nothing on its validation shapes, and take time
+_RNA = "stretch=0.2", "retrain.width=48"
 ROWS = {
     "parts-subset": Row(
         "ShapeNetPart subset, instance mIoU",
@@ -61,7 +63,7 @@ ROWS = {
         "modelnet40",
         {2: (0,), 7: SEEDS, 60: SEEDS},
         {7: 92.2, 60: 93.0},
-        ("retrain.refit=true",),
+        ("retrain.refit=true", _MODELNET40),
     ),
     "intra": Row(
         "IntrA, five official folds, aneurysm F1",
@@ -79,11 +81,16 @@ ROWS = {
         {},
         ("folds=5", "group=patient", *_INTRA),
     ),
-    "rna": Row("RNA surfaces, accuracy", "rna", "rna", {5: (0,), 20: SEEDS}, {20: 84}),
+    "rna": Row("RNA surfaces, accuracy", "rna", "rna", {5: (0,), 20: SEEDS}, {20: 84}, _RNA),
     "lidar": Row("Aerial LiDAR, mIoU", "lidar", "lidar", {2.5: (0,), 10: SEEDS}, {10: 71}),
     # These two are to match the preset cpu in a third of its core-minutes.
     "retrieval": Row(
-        "ModelNet40, retrieval mAP", "modelnet40", "modelnet40", {3.4: SEEDS}, {3.4: 83.4}, ("task=retrieval",)
+        "ModelNet40, retrieval mAP",
+        "modelnet40",
+        "modelnet40",
+        {3.4: SEEDS},
+        {3.4: 83.4},
+        ("task=retrieval", _MODELNET40),
     ),
     "normals": Row(
         "ModelNet10, unoriented error of normals",
