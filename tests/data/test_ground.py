@@ -36,7 +36,7 @@ def test_a_room_is_measured_from_its_floor():
     random = np.random.default_rng(0)
     floor, ceiling, table, wall = (random.uniform((0, 0, 0), (4, 3, 0), (3000, 3)) for _ in range(4))
     floor = floor[(floor[:, 0] > 1.6) | (floor[:, 1] > 1.2)]  # the table hides it
-    room = np.concatenate([floor, ceiling + (0, 0, 2.5), table[:400] * 0.4 + (0, 0, 0.7), wall[:, [0, 2, 1]]])
+    room = np.concatenate([floor, np.add(ceiling, (0, 0, 2.5)), table[:400] * 0.4 + (0, 0, 0.7), wall[:, [0, 2, 1]]])
     assert np.mean(abs(0.05 * ground_heights(room - 1, 0.05, 2)[:, -1] - room[:, 2]) > 0.1) < 0.02
 
 
