@@ -105,14 +105,20 @@ def quick_score_and_loss(forward: Forward, problem: Problem, framing: Framing) -
     """Return `quick_score`, and the Brier score of the same predictions, which is None if they are not of classes.
 
     The Brier score is the mean squared error of the probabilities. Unlike the training loss it means the same for all
-    settings, and unlike the cross-entropy it is bounded, so that one confident mistake cannot decide.
+    settings, and unlike the cross-entropy it is bounded, so that one confident mistake cannot decide. Unless the score
+    is `accuracy`, every class counts equally in it, or it would favour the network that answers the commonest class.
     """
-    tally, total, count = Tally(problem.task), 0.0, 0
+    tally, classes = Tally(problem.task), len(problem.task.predicted_classes)
+    totals, counts = np.zeros((2, classes))
     for predictions, batch in _quick_predictions(forward, problem, framing):
         tally.add(predictions, batch)
         truth = batch.targets if framing.per_point else batch.labels
-        if problem.task.predicted_classes and truth is not None:
+        if classes and truth is not None:
             labelled, truth = predictions[truth >= 0].double(), truth[truth >= 0].long()
-            total += float(labelled.square().sum() - 2 * labelled.gather(1, truth[:, None]).sum()) + len(truth)
-            count += len(truth)
-    return tally.metric(problem.task.score_name()), total / count if count else None
+            errors = labelled.square().sum(1) - 2 * labelled.gather(1, truth[:, None])[:, 0] + 1
+            totals += np.bincount(truth.numpy(), errors.numpy(), classes)
+            counts += np.bincount(truth.numpy(), minlength=classes)
+    metric, occurs = problem.task.score_name(), counts > 0
+    weights = counts[occurs] if metric == "accuracy" else None
+    loss = float(np.average(totals[occurs] / counts[occurs], weights=weights)) if occurs.any() else None
+    return tally.metric(metric), loss
