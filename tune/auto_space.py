@@ -45,6 +45,7 @@ def _network(preset: Flat, dataset: Dataset, factors: Sequence[float]) -> RawSpa
         "retrain.width": _choices(sorted([width, *widths])),
         "retrain.cells": _choices([max(1, cells - (min(factors) < 1)), cells, cells + 1]),
         "retrain.k": _choices([round(k * 2 / 3), k, round(k * 3 / 2)]),
+        "retrain.moments": _choices([False, True]),
     }
     if max(factors) > 1:
         space["retrain.depth"] = _choices([preset["retrain.depth"], preset["retrain.depth"] + 1])
@@ -58,6 +59,10 @@ def _network(preset: Flat, dataset: Dataset, factors: Sequence[float]) -> RawSpa
 
 def _inputs(preset: Flat, task: Task, dataset: Dataset) -> RawSpace:
     """Return the dimensions that decide what a network sees of a cloud."""
+    if preset["task"] == "scenes":
+        voxel = preset["voxel"]
+        voxels = [float(f"{voxel / 2:.2g}"), voxel, float(f"{voxel * 2:.2g}")] if voxel else []
+        return {"voxel": _choices(voxels), "local_ground": _choices([False, True])}
     channels: list[list[str]] = [preset["channels"], []]
     try:
         check_real_sizes(dataset, ["size"])
@@ -65,10 +70,7 @@ def _inputs(preset: Flat, task: Task, dataset: Dataset) -> RawSpace:
         pass
     else:
         channels += [[*preset["channels"], "size"]] * (task.framing.gives_measures and "size" not in preset["channels"])
-    space = {"channels": _choices(channels)}
-    if voxel := preset["voxel"]:
-        space["voxel"] = _choices([voxel, *(float(f"{voxel * factor:.2g}") for factor in (1.5, 2.5))])
-    return space
+    return {"channels": _choices(channels), "align": _choices([False, True])}
 
 
 def _augmentation(preset: Flat) -> RawSpace:
@@ -80,6 +82,7 @@ def _augmentation(preset: Flat) -> RawSpace:
         "mirror": _choices([False, True]),
         "jitter": _choices([preset["jitter"], 0.0, 0.01]),
         "augmentation": _choices(sorted([preset["augmentation"], 0.0, 0.5, 1.0])),
+        "stretch": _choices(sorted([preset["stretch"], 0.2, 0.5, 1.0])),
     }
 
 
@@ -92,6 +95,8 @@ def _recipe(preset: Flat, task: Task) -> RawSpace:
         "retrain.dropout": _choices(sorted([preset["retrain.dropout"], 0.0, 0.2])),
         "retrain.compactness": _choices(sorted([preset["retrain.compactness"], 0.3, 1.0, 3.0])),
     }
+    overlap = "retrain.lovasz" if preset["task"] == "scenes" else "retrain.overlap"  # both stand in for the IoU
+    space[overlap] = _choices([0.0, preset[overlap] or 1.0])
     if task.predicted_classes:
         space["balance"] = _choices(["none", "weights", "sampling"])
         space["retrain.label_smoothing"] = _choices(sorted([preset["retrain.label_smoothing"], 0.0, 0.1, 0.2]))

@@ -30,7 +30,9 @@ class Start:
 
 STARTS = (
     Start(),  # the preset itself
-    Start({"rotation": "any"}, learned_from=frozenset({"intra"})),
+    Start({"rotation": "any", "mirror": True}, learned_from=frozenset({"intra"})),
+    Start({"align": True, "stretch": 0.2, "retrain.overlap": 0.0}, learned_from=frozenset({"rna"})),
+    Start(factors={"voxel": 0.5}, learned_from=frozenset({"lidar_hd"})),
     Start(factors={"retrain.points": 0.5, "retrain.width": 0.7}),  # for short times and limits. No data chose it
     Start({"balance": "weights"}, learned_from=frozenset({"intra", "lidar_hd"})),
 )
@@ -61,7 +63,7 @@ def starting_points(space: SearchSpace, preset: Flat, without: str | None = None
     for start in STARTS:
         if without in start.learned_from:
             continue
-        wanted = start.changes | {key: factor * preset[key] for key, factor in start.factors.items()}
+        wanted = start.changes | {key: factor * preset[key] for key, factor in start.factors.items() if key in space}
         point = {key: value for key, value in _within(space, wanted).items() if value != preset[key]}
         point = point if without in PRESET_LEARNED_FROM else _within(space, preset) | point
         if (point := keep_applicable(space, preset, point)) and point not in points:

@@ -88,7 +88,7 @@ def test_what_a_dataset_taught_can_be_left_out():
     assert {"intra", "rna"} <= PRESET_LEARNED_FROM
     whole = auto_spec("shapes", None, 5)["try_first"]
     assert auto_spec("shapes", None, 5, without="unseen")["try_first"] == whole
-    assert {"rotation": "any"} in auto_spec("shapes", None, 5, without="modelnet40")["try_first"]
+    assert {"rotation": "any", "mirror": True} in auto_spec("shapes", None, 5, without="modelnet40")["try_first"]
     assert all(point.get("rotation") != "any" for point in auto_spec("shapes", None, 5, without="intra")["try_first"])
 
 
