@@ -93,10 +93,9 @@ def _recipe(preset: Flat, task: Task) -> RawSpace:
         "retrain.lr": _around(preset["retrain.lr"], 4),
         "retrain.weight_decay": _around(preset["retrain.weight_decay"] or 0.01, 5),
         "retrain.dropout": _choices(sorted([preset["retrain.dropout"], 0.0, 0.2])),
+        "retrain.overlap": _choices([0.0, preset["retrain.overlap"] or 1.0]),
         "retrain.compactness": _choices(sorted([preset["retrain.compactness"], 0.3, 1.0, 3.0])),
     }
-    overlap = "retrain.lovasz" if preset["task"] == "scenes" else "retrain.overlap"  # both stand in for the IoU
-    space[overlap] = _choices([0.0, preset[overlap] or 1.0])
     if task.predicted_classes:
         space["balance"] = _choices(["none", "weights", "sampling"])
         space["retrain.label_smoothing"] = _choices(sorted([preset["retrain.label_smoothing"], 0.0, 0.1, 0.2]))

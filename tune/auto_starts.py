@@ -31,7 +31,7 @@ class Start:
 STARTS = (
     Start(),  # the preset itself
     Start({"rotation": "any", "mirror": True}, learned_from=frozenset({"intra"})),
-    Start({"align": True, "stretch": 0.2, "retrain.overlap": 0.0}, learned_from=frozenset({"rna"})),
+    Start({"align": True, "stretch": 0.2}, learned_from=frozenset({"rna"})),
     Start(factors={"voxel": 0.5}, learned_from=frozenset({"lidar_hd"})),
     Start(factors={"retrain.points": 0.5, "retrain.width": 0.7}),  # for short times and limits. No data chose it
     Start({"balance": "weights"}, learned_from=frozenset({"intra", "lidar_hd"})),
