@@ -92,7 +92,8 @@ def findings(found: Mapping[str, Effect], configs: int) -> str:
     tested = {setting: effect.p_holm for setting, effect in found.items() if effect.p_holm is not None}
     clear = sorted((setting for setting, p in tested.items() if p < 1 - CONFIDENCE), key=tested.__getitem__)
     if not tested:
-        text = f"The evidence is too thin to tell which settings mattered: {len(found)} varied in {configs} configs."
+        counted = f"{configs} config{'s' * (configs != 1)}"
+        text = f"The evidence is too thin to tell which settings mattered: {counted} for {len(found)} settings."
     elif not clear:
         text = f"Among {configs} configs, no setting's effect can be told from chance. That does not show it has none."
     else:
