@@ -109,6 +109,12 @@ def test_each_stage_is_wider_has_fewer_points_and_searches_its_neighbours_once()
     assert len(searches) == 3
 
 
+@pytest.mark.parametrize(("labels", "width"), [(50, 32), (259, 128), (2000, 256)])
+def test_the_head_of_points_widens_for_many_labels(labels, width):
+    about = About(point_classes=list(map(str, range(labels))))
+    assert TrainedModel(staged({"task": "scenes"}), EVERY_BLOCK, "", about).network.head.classifier.in_features == width
+
+
 def test_multiply_adds_are_counted_as_the_limit_on_cost_counts_them():
     def macs(genotype):
         wide = {"retrain.cells": 1, "retrain.width": 64}
@@ -153,7 +159,7 @@ def test_a_cell_runs_as_the_chain_of_its_operations():
 
 
 def test_what_does_not_fit_a_skeleton_is_refused():
-    with pytest.raises(InputError, match="needs retrain.skeleton=staged"):
+    with pytest.raises(InputError, match=r"needs retrain.skeleton=staged"):
         POINTSEANET.network(EVERY_BLOCK, settings(), build("normals").task)
     with pytest.raises(InputError, match=r"search.skeleton \(stacked\) and retrain.skeleton \(staged\)"):
         settings({"retrain.skeleton": "staged"})
