@@ -62,7 +62,7 @@ def _inputs(preset: Flat, task: Task, dataset: Dataset) -> RawSpace:
     if preset["task"] == "scenes":
         voxel = preset["voxel"]
         voxels = [float(f"{voxel / 2:.2g}"), voxel, float(f"{voxel * 2:.2g}")] if voxel else []
-        return {"voxel": _choices(voxels), "local_ground": _choices([False, True])}
+        return {"voxel": _choices(voxels)}
     channels: list[list[str]] = [preset["channels"], []]
     try:
         check_real_sizes(dataset, ["size"])
