@@ -70,12 +70,8 @@ def main():
         options = [job, f"--device={arguments.device}", "--steps=3", f"--batch={arguments.batch}"]
         if arguments.plain:
             print("plain", measure(arguments.plain, *options), flush=True)
-        for precision in ("fp32", "auto"):
-            print(
-                precision,
-                measure("-m", "pointsea", "bench", *options, "--json", f"--precision={precision}"),
-                flush=True,
-            )
+        for choice in ("--precision=fp32", "--precision=auto", "--set=cuda_graphs=true"):
+            print(choice, measure("-m", "pointsea", "bench", *options, "--json", choice), flush=True)
     if device.type == "cuda":
         print(
             "the paper's batch",

@@ -189,6 +189,8 @@ class Settings(Strict, use_attribute_docstrings=True):
     """An architecture to train without a search: a name, a file, a model, a trial, a sweep, a dict, or `random`."""
     precision: Literal["fp32", "auto"] = "fp32"
     """`fp32` computes in float32. `auto` uses bfloat16 for matrix products on hardware that has it."""
+    cuda_graphs: Annotated[bool, Added] = False
+    """Whether a GPU replays PointSeaNet's training steps from CUDA graphs, which spares Python's launches."""
     channels: Annotated[tuple[str, ...], BeforeValidator(as_list)] | None = None
     """The inputs of each point beside x, y and z: fields, `normals`, `colour`, `size` or `height`."""
     voxel: float | None = Field(None, gt=0)

@@ -99,9 +99,9 @@ def _peak_bytes(device: torch.device) -> int:
 def time_step(
     job: BenchJob, settings: Settings, genotype: dict[str, Any] | None, problem: Problem, steps: int
 ) -> Timing:
-    """Time `steps` steps of a job, after those that warm up: one on a CPU, and on a GPU enough to record a graph."""
+    """Time `steps` steps of a job, after those that warm up: one, and any that come before a CUDA graph is recorded."""
     step = make_step(job, settings, genotype, problem)
-    for _ in range(STEPS_BEFORE_RECORDING if is_gpu(problem.device) else 0):
+    for _ in range(STEPS_BEFORE_RECORDING if problem.cuda_graphs else 0):
         step()
     seconds = median_seconds(step, steps, problem.device)
     recipe = settings.search if job == "search" else settings.retrain

@@ -33,6 +33,7 @@ class Problem:
         device: Where networks run.
         seed: The seed of the trial or the search.
         precision: `fp32`, or `bf16` to run linear layers in bfloat16.
+        cuda_graphs: The setting `cuda_graphs`.
     """
 
     task: Task
@@ -40,6 +41,7 @@ class Problem:
     device: torch.device
     seed: int = 0
     precision: Precision = "fp32"
+    cuda_graphs: bool = False
 
     @classmethod
     def of(cls, settings: Settings, name: str, dataset: Dataset, device: torch.device, seed: int = 0) -> Self:
@@ -65,7 +67,7 @@ class Problem:
         }
         about = dataset.about.model_copy(update=chosen | task.learn_about(dataset))
         dataset = replace(dataset, about=about, serves_normals=task.uses_normals)
-        return cls(task.from_settings(about, settings), dataset, device, seed)
+        return cls(task.from_settings(about, settings), dataset, device, seed, cuda_graphs=settings.cuda_graphs)
 
     def outputs(self, forward: Forward, batch: Batch) -> Tensor:
         """Return `forward(batch)` in float32, computed at this problem's precision. `batch` must be on the device.

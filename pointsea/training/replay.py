@@ -36,7 +36,7 @@ _recordings: WeakValueDictionary[int, _Recording] = WeakValueDictionary()
 
 
 class Replay:
-    """Calls a function that trains for one step. On a GPU, steps of a shape that keeps coming up run as a CUDA graph.
+    """Calls a function that trains for one step. With `cuda_graphs`, a GPU replays steps whose shape keeps coming up.
 
     A graph repeats the kernels without running the function's Python again. So all that differs between steps must
     reach the function as an argument, or be part of `mode`.
@@ -49,7 +49,7 @@ class Replay:
     def __init__(self, network: TaskNetwork, problem: Problem) -> None:
         self._device = problem.device
         is_our_task = type(problem.task).__module__.startswith("pointsea.")
-        self._may_record = is_gpu(problem.device) and network.is_replayable and is_our_task
+        self._may_record = problem.cuda_graphs and is_gpu(problem.device) and network.is_replayable and is_our_task
         self._recording: _Recording | None = None
         self._latest: Hashable = None
         self._repeats = 0

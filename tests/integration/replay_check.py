@@ -35,7 +35,8 @@ def _learner(case, device):
     stage = "retrain" if kind is Retraining else "search"
     flat = {f"{stage}.{key}": value for key, value in (_SMALL | changes).items()}
     flat |= dict.fromkeys(("search.skeleton", "retrain.skeleton"), changes.get("skeleton", "stacked"))
-    settings = POINTSEANET.settings.from_flat(POINTSEANET.presets["tiny"] | {"search.min_convs": 2} | flat | others)
+    flat |= {"search.min_convs": 2, "cuda_graphs": True}
+    settings = POINTSEANET.settings.from_flat(POINTSEANET.presets["tiny"] | flat | others)
     problem = random_problem(settings, stage, device)
     if kind is Retraining:
         return Retraining(settings, POINTSEANET.random_genotype(settings, problem), problem, "")
