@@ -7,6 +7,7 @@ run it. A graph launches them all in one call.
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
@@ -102,7 +103,7 @@ def _stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
-def _tensors(batch: Batch) -> dict[str, Tensor]:
+def _tensors(batch: Batch) -> dict[str, Any]:
     return {name: value for name, value in vars(batch).items() if isinstance(value, Tensor)}
 
 

@@ -37,7 +37,8 @@ def _learner(case, device):
     flat |= dict.fromkeys(("search.skeleton", "retrain.skeleton"), changes.get("skeleton", "stacked"))
     flat |= {"search.min_convs": 2, "cuda_graphs": True}
     settings = POINTSEANET.settings.from_flat(POINTSEANET.presets["tiny"] | flat | others)
-    problem = random_problem(settings, stage, device)
+    larger = POINTSEANET.settings.from_flat(settings.flat() | {f"{stage}.points": 48})  # so that every tile is full
+    problem = random_problem(larger, stage, device)
     if kind is Retraining:
         return Retraining(settings, POINTSEANET.random_genotype(settings, problem), problem, "")
     if kind is BilevelSearch:

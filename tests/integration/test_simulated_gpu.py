@@ -198,7 +198,8 @@ def test_a_whole_trial_runs_resumes_and_predicts_without_waiting_in_a_step(metho
 @pytest.mark.parametrize("case", CASES)
 @on_the_device
 def test_steps_replayed_from_a_graph_equal_those_run_in_python(case):
-    assert_replays_equal_steps(case, torch.device(DEVICE), tolerance=0)
+    with mock.patch.object(race, "triton_wins", return_value=True):  # other tests run the races, which take long
+        assert_replays_equal_steps(case, torch.device(DEVICE), tolerance=0)
 
 
 @on_the_device

@@ -152,12 +152,15 @@ class BilevelSearch(Learner, Work):
         batches = (
             batch for step in range(min(CALIBRATION_STEPS, loader.steps)) for batch in loader.micro_batches(0, step)
         )
+        momenta = [norm.momentum for norm in norms]
         for norm in norms:
             norm.reset_running_stats()
         for count, batch in enumerate(batches, start=1):
             for norm in norms:
                 norm.momentum = 1 / count  # a plain mean
             self.problem.outputs(forward, batch)
+        for norm, momentum in zip(norms, momenta, strict=True):
+            norm.momentum = momentum
         self.supernet.eval()
         return self.validation_score(forward)
 
