@@ -56,7 +56,7 @@ def constant(values: tuple[Any, ...], device: torch.device, dtype: torch.dtype =
 @contextmanager
 def keeping_constants() -> Iterator[list[Tensor]]:
     """Yield a list that collects each tensor which `constant` returns within the block."""
-    _keepers.append(kept := [])
+    _keepers.append(kept := list[Tensor]())
     try:
         yield kept
     finally:
