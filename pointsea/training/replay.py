@@ -7,6 +7,7 @@ run it. A graph launches them all in one call.
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
@@ -36,7 +37,7 @@ _recordings: WeakValueDictionary[int, _Recording] = WeakValueDictionary()
 
 
 class Replay:
-    """Calls a function that trains for one step. On a GPU, steps of a shape that keeps coming up run as a CUDA graph.
+    """Calls a function that trains for one step. With `cuda_graphs`, a GPU replays steps whose shape keeps coming up.
 
     A graph repeats the kernels without running the function's Python again. So all that differs between steps must
     reach the function as an argument, or be part of `mode`.
@@ -49,7 +50,7 @@ class Replay:
     def __init__(self, network: TaskNetwork, problem: Problem) -> None:
         self._device = problem.device
         is_our_task = type(problem.task).__module__.startswith("pointsea.")
-        self._may_record = is_gpu(problem.device) and network.is_replayable and is_our_task
+        self._may_record = problem.cuda_graphs and is_gpu(problem.device) and network.is_replayable and is_our_task
         self._recording: _Recording | None = None
         self._latest: Hashable = None
         self._repeats = 0
@@ -102,7 +103,7 @@ def _stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
-def _tensors(batch: Batch) -> dict[str, Tensor]:
+def _tensors(batch: Batch) -> dict[str, Any]:
     return {name: value for name, value in vars(batch).items() if isinstance(value, Tensor)}
 
 
