@@ -37,8 +37,8 @@ def _predictors(points: Sequence[Flat], setting: str, degree: int) -> NDArray[np
     values: list[Any] = [point[setting] for point in points if setting in point]
     if all(type(value) in (int, float) for value in values):
         order = np.unique(values, return_inverse=True)[1]
-        powers = np.arange(1, min(degree, order.max(initial=0)) + 1)
-        columns = (order[:, None] / max(1, order.max(initial=0))) ** powers
+        highest = int(order.max(initial=0))
+        columns = (order[:, None] / max(1, highest)) ** np.arange(1, min(degree, highest) + 1)
     else:
         codes, names = pd.factorize(np.array([label(value) for value in values]))
         columns = 1.0 * (codes[:, None] == np.arange(1, len(names) if len(names) <= _MOST_CHOICES else 1))
@@ -66,7 +66,7 @@ def effects(points: Sequence[Flat], scores: Sequence[float], settings: Sequence[
     if len(set(scores)) < 2 or not settings:
         return dict.fromkeys(settings, Effect())
     blocks = {setting: _predictors(points, setting, degree) for setting in settings}
-    ranks = pd.Series(scores).rank(pct=True).to_numpy()
+    ranks = np.asarray(pd.Series(scores).rank(pct=True), np.float64)
     coefficients, residual, rank = _fit(list(blocks.values()), ranks)
     if (spare := len(points) - rank) < _FEWEST_SPARE_CONFIGS:
         return dict.fromkeys(settings, Effect())

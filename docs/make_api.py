@@ -22,7 +22,7 @@ SECTIONS = [
     (
         "Running sweeps and single trials",
         "Each call does what the [command](sweeps.md#commands) of the same name does.",
-        "sweep resume dry_run tune.estimate:DryRun tune.preview:Preview doctor search train retrain bench",
+        "auto sweep resume dry_run tune.estimate:DryRun tune.preview:Preview doctor search train retrain bench",
     ),
     (
         "Reading results",

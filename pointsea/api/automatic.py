@@ -75,6 +75,10 @@ def auto(
             raise InputError(f"{store.location} holds a sweep that auto did not make. Use a new --out")
         # Its own spec, since another machine or release might write another. Arguments that contradict it are refused.
         arguments = {"datasets": [dataset], "seeds": [seed], "total_minutes": minutes, "samples": stored.samples}
+        # The rungs replace the preset's epochs, and a spec that states those gets a warning.
+        arguments["settings"] = {
+            key: value for key, value in stored.spec["settings"].items() if key != "retrain.epochs"
+        }
         manifest = plan(stored.spec | arguments, data, overrides, out)
     else:
         has_accelerator = torch.cuda.is_available() or bool(address or os.environ.get("RAY_ADDRESS"))

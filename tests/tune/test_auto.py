@@ -153,5 +153,6 @@ def test_a_stopped_run_goes_on_and_ends_with_a_model(objects, tmp_path):
     again = subprocess.run([*command, *options], capture_output=True, text=True, check=True)
     assert f"Config {winner.number} has genotype=" in again.stdout
     assert done.findings in again.stdout
+    assert "retrain.epochs" not in again.stderr
     assert Sweep(out).best() == winner
     assert ledger["ended"]
