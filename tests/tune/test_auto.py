@@ -88,7 +88,7 @@ def test_what_a_dataset_taught_can_be_left_out():
     assert {"intra", "rna"} <= PRESET_LEARNED_FROM
     whole = auto_spec("shapes", None, 5)["try_first"]
     assert auto_spec("shapes", None, 5, without="unseen")["try_first"] == whole
-    assert {"rotation": "any"} in auto_spec("shapes", None, 5, without="modelnet40")["try_first"]
+    assert {"rotation": "any", "mirror": True} in auto_spec("shapes", None, 5, without="modelnet40")["try_first"]
     assert all(point.get("rotation") != "any" for point in auto_spec("shapes", None, 5, without="intra")["try_first"])
 
 
@@ -153,5 +153,6 @@ def test_a_stopped_run_goes_on_and_ends_with_a_model(objects, tmp_path):
     again = subprocess.run([*command, *options], capture_output=True, text=True, check=True)
     assert f"Config {winner.number} has genotype=" in again.stdout
     assert done.findings in again.stdout
+    assert "retrain.epochs" not in again.stderr
     assert Sweep(out).best() == winner
     assert ledger["ended"]
