@@ -82,7 +82,14 @@ ROWS = {
         ("folds=5", "group=patient", *_INTRA),
     ),
     "rna": Row("RNA surfaces, accuracy", "rna", "rna", {5: (0,), 20: SEEDS}, {20: 84}, _RNA),
-    "lidar": Row("Aerial LiDAR, mIoU", "lidar", "lidar", {2.5: (0,), 10: SEEDS}, {10: 71}, ("retrain.refit=true",)),
+    "lidar": Row(
+        "Aerial LiDAR, mIoU",
+        "lidar",
+        "lidar",
+        {2.5: (0,), 10: SEEDS},
+        {10: 71},
+        ("voxel=0.18", "balance=none", "retrain.refit=true"),
+    ),
     # These two are to match the preset cpu in a third of its core-minutes.
     "retrieval": Row(
         "ModelNet40, retrieval mAP",
