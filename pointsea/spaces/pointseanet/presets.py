@@ -81,10 +81,11 @@ _FAST_POINTS = _stages(
     {"points": 256, "batch": 8, "embedding": 64, "subset": 0.5},
     {"points": 512, "cells": 3, "k": 12, "lr": 1e-2, "weight_decay": 0.05, "votes": 3},
 )
+# A normal follows from the nearest few points, so the time goes into whole convolutions on those.
 _FAST_NORMALS = _FAST_POINTS | _stages(
-    {},
-    {"subset": 0.2},
-    {"points": 1024, "batch": 8, "cells": 2, "k": 7, "embedding": 64, "epochs": 7, "moments": False},
+    {"bottleneck": 1, "growth": 1, "embedding": 32},
+    {"subset": 0.1},
+    {"points": 1024, "batch": 4, "cells": 2, "k": 7, "epochs": 6, "moments": False},
 )
 TASK_PRESETS |= {
     ("fast", "retrieval"): flatten({"retrain": {"epochs": 16, "votes": 3, "compactness": 1.0}}),
