@@ -53,7 +53,7 @@ def label_agreement(dataset: Dataset) -> tuple[float, float]:
         if category == other_category:
             nearest = torch.cdist(forms, other_forms).argmin(2).numpy()
             agreeing += ((other_labels[nearest] == labels) & (labels >= 0)).sum(1)
-            compared += (labels >= 0).sum()
+            compared += int((labels >= 0).sum())
     as_they_lie, once_aligned = agreeing / max(compared, 1)
     return float(as_they_lie), float(once_aligned)
 
