@@ -17,10 +17,12 @@ from tests.spaces.test_resolution import THINNED, build
 @pytest.mark.slow
 def test_onnx_runtime_gives_pytorchs_outputs_at_any_size(trained, tmp_path, task):
     model = pointsea.load_model(trained("classification" if task == "retrieval" else task)).for_task(task)
-    model.network.graph = "features" if task == "scenes" else "xyz"
+    assert model.settings.retrain.skeleton == ("stacked" if task in ("parts", "normals") else "staged")
+    if task == "parts":
+        model.network.graph = "features"
     pointsea.onnx(model, tmp_path / "a.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
-    for count, size in ((1, 4), (3, 77)):
+    for count, size in ((1, model.settings.retrain.fewest_points), (3, 77)):
         clouds = torch.randn(count, size, model.task.channels, generator=torch.Generator().manual_seed(0))
         inputs = {"clouds": clouds} | ({"categories": torch.arange(count)} if task == "parts" else {})
         (found,) = session.run(None, {name: tensor.numpy() for name, tensor in inputs.items()})
