@@ -34,6 +34,8 @@ class _OneCloud(torch.nn.Module):
 
 def _trace(model: Model) -> Any:
     """Return the ONNX model of the network on one cloud of any size."""
+    from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass
+
     from pointsea.models.onnx_sampling import farthest
 
     recipe = model.settings.retrain
@@ -59,6 +61,7 @@ def _trace(model: Model) -> Any:
         for log, disabled in was_disabled.items():
             log.disabled = disabled
     assert program is not None
+    ClearMetadataAndDocStringPass()(program.model)  # they hold stack traces, with this machine's paths
     return program.model_proto
 
 
@@ -81,9 +84,6 @@ def onnx_bytes(model: Model) -> bytes:
         inputs.append(helper.make_tensor_value_info("categories", TensorProto.INT64, ["clouds"]))
     del body.input[len(inputs) :]
     output = helper.make_tensor_value_info("outputs", TensorProto.FLOAT, ["clouds", *["points"] * per_point, width])
-    for node in body.node:
-        del node.metadata_props[:]  # they are stack traces, with this machine's paths
-    body.ClearField("metadata_props")
     scan = helper.make_node("Scan", [each.name for each in inputs], ["outputs"], body=body, num_scan_inputs=len(inputs))
     exported.graph.CopyFrom(helper.make_graph([scan], "pointsea", inputs, [output]))
     facts = {"version": __version__, "task": model.settings.task, "points": model.settings.retrain.points}

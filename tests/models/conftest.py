@@ -3,6 +3,8 @@ import pytest
 import pointsea
 from tests.helpers import TINY, write_classes, write_scenes
 
+EPOCHS = {"classification": 40, "scenes": 12}
+
 
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
@@ -12,7 +14,7 @@ def trained(tmp_path_factory):
     def train(task):
         if task not in done:
             data = {"classification": write_classes, "scenes": lambda own: write_scenes(own, "ply")}.get(task)
-            small = TINY | {"task": task, "retrain.epochs": 40 if task == "classification" else 5, "retrain.lr": 0.02}
+            small = TINY | {"task": task, "retrain.epochs": EPOCHS.get(task, 5), "retrain.lr": 0.02}
             small |= {} if task == "classification" else {"retrain.points": 64}
             path, done[task] = data and data(folder / f"{task}-data"), folder / task
             pointsea.train(

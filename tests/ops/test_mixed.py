@@ -152,7 +152,7 @@ def test_a_step_in_bfloat16_is_close_to_one_in_float32(is_fusable, monkeypatch):
 
 def test_the_weights_thaw_after_an_architecture_step_that_fails():
     learner = BilevelSearch(settings().search, random_problem(settings(), "search", torch.device("cpu")))
-    failing = mock.patch.object(learner.architecture_batches, "backward", side_effect=torch.OutOfMemoryError)
+    failing = mock.patch.object(learner.architecture_batches, "backward_on", side_effect=torch.OutOfMemoryError)
     with failing, pytest.raises(torch.OutOfMemoryError):
         learner.step(0, 0)
     assert all(weight.requires_grad for weight in learner.supernet.parameters())
