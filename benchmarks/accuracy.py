@@ -188,8 +188,8 @@ def summarised(scores, scale):
 def table(runs):
     """Return a Markdown table with a line for each budget that has been run or has a target."""
     lines = [
-        "| Data and score | `--minutes` | Took | Seeds | Validation | Test | Test with votes | Target |",
-        "|---" * 8 + "|",
+        "| Data and score | `--set` | `--minutes` | Took | Seeds | Validation | Test | Test with votes | Target |",
+        "|---" * 9 + "|",
     ]
     for name, row in ROWS.items():
         of_row = runs[runs["row"] == name]
@@ -197,7 +197,8 @@ def table(runs):
             made = of_row[of_row["budget"] == budget]
             took = f"{made['minutes'].mean():.1f}" if len(made) else "not run"
             scores = [summarised(made[column], row.scale) for column in SCORES]
-            cells = ["" if number else row.title, f"{budget:g}", took, len(made), *scores, row.targets.get(budget, "")]
+            heading = ["", ""] if number else [row.title, " ".join(f"`{each}`" for each in row.settings)]
+            cells = [*heading, f"{budget:g}", took, len(made), *scores, row.targets.get(budget, "")]
             lines.append(f"| {' | '.join(map(str, cells))} |")
     return "\n".join(lines) + "\n"
 
