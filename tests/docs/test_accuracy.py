@@ -21,7 +21,9 @@ def test_the_last_of_equal_runs_counts_and_recorded_runs_are_skipped(tmp_path):
     runs = pd.DataFrame(made_up, columns=["row", "budget", "seed", "minutes", "test_score"])
     runs.reindex(columns=accuracy.COLUMNS).to_csv(tmp_path / "accuracy.csv", index=False)
     table = accuracy.publish(tmp_path)
-    assert "| RNA surfaces, accuracy | `stretch=0.2` `retrain.width=48` | 20 | 20.0 | 2 |  | 75.0 ± 7.1 |  | 84 |" in table
+    assert (
+        "| RNA surfaces, accuracy | `stretch=0.2` `retrain.width=48` | 20 | 20.0 | 2 |  | 75.0 ± 7.1 |  | 84 |" in table
+    )
     assert "| 2.4 | 2.3 | 1 |  | 0.050 |  | 0.061 |" in table
     assert "RNA surfaces" in (tmp_path / "accuracy.svg").read_text()
 
