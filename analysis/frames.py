@@ -107,7 +107,7 @@ def configs(merged: Merged) -> pd.DataFrame:
             state = sweep.state_of(config)
             row = {"sweep": name, "config": config.number, "changes": describe_changes(config.changes), "state": state}
             row |= {"best": config is best, "pareto": config.number in pareto, "controlled": not sweep.manifest.sampled}
-            if sweep.manifest.spec.get("halving") and (reached := sweep.rungs_reached(config)):
+            if sweep.manifest.halving and (reached := sweep.rungs_reached(config)):
                 row |= {"rung": reached, "rung_score": sweep.rung_score(config, reached - 1)}
             if state == "complete":
                 group = merged.by_config[name, config.number]

@@ -212,6 +212,6 @@ class Merged:
             settings["genotype"] += f"#{digest}"
         if "search.dataset" in settings:
             settings["search.dataset"] = self.dataset(sweep, settings["search.dataset"])
-        if (halving := sweep.manifest.spec.get("halving")) and not config.refused:  # so that no two lengths are pooled
+        if (halving := sweep.manifest.halving) and not config.refused:  # so that no two lengths are pooled
             settings["trained"] = _legs(halving, config, sweep.manifest.spec["total_minutes"])
         return settings

@@ -48,7 +48,7 @@ def _fronts(sweep: Sweep, configs: pd.DataFrame) -> list[figures.Picture]:
 def _slices(sweep: Sweep, importances: pd.DataFrame) -> list[figures.Picture]:
     """Plot the validation score against each setting that a sweep explored."""
     points, pictures = compared_configs(sweep), []
-    axis = "validation score" + " at the first rung" * bool(sweep.manifest.spec.get("halving")) + ", %"
+    axis = "validation score" + " at the first rung" * bool(sweep.manifest.halving) + ", %"
     for row in importances.to_dict("records") if points else ():
         setting = row["setting"]
         share = "cannot be told from chance" if pd.isna(row["importance"]) else f"{row['importance']:.0%}"

@@ -59,7 +59,7 @@ def compared_configs(sweep: Sweep) -> list[tuple[Flat, float]]:
 
     Under successive halving it is the score at the first rung, the only one at which all configs trained equally long.
     """
-    score_of = partial(sweep.rung_score, rung=0) if sweep.manifest.spec.get("halving") else sweep.mean_score
+    score_of = partial(sweep.rung_score, rung=0) if sweep.manifest.halving else sweep.mean_score
     return [(config.changes, score) for config in sweep.configs.values() if (score := score_of(config)) is not None]
 
 
@@ -70,7 +70,7 @@ def _effects(sweep: Sweep, scored: list[tuple[Flat, float]]) -> dict[str, Effect
 
 def findings_of(sweep: Sweep) -> str | None:
     """Return a paragraph on which settings mattered, for a sweep that explores a space by successive halving."""
-    if not (sweep.manifest.spec.get("halving") and sweep.manifest.space):
+    if not (sweep.manifest.halving and sweep.manifest.space):
         return None
     return findings(_effects(sweep, scored := compared_configs(sweep)), len(scored))
 

@@ -94,6 +94,6 @@ def status_of(merged: Merged, out_of_time: bool = False) -> Status:
         best_outcomes=outcomes(merged, name, best) if best else [],
         ensemble_size=ensemble_size,
         objectives=tuple(dict.fromkeys(objective.quantity for objective in sweep.manifest.objectives)),
-        racing=bool(sweep.manifest.spec.get("halving")) and not sweep.ledger.ended,
+        racing=bool(sweep.manifest.halving) and not sweep.ledger.ended,
         findings=findings_of(sweep),
     )

@@ -59,6 +59,11 @@ def registered(kind: Kind) -> dict[str, EntryPoint]:
     return {point.name: point for point in (*entry_points(group=group), *built_in)}
 
 
+def is_built_in(kind: Kind, name: object) -> bool:
+    """Return whether the dataset, task, space or presenter of this name comes with pointsea."""
+    return str(name) in _BUILT_IN[kind]
+
+
 def load(kind: Kind, name: object) -> Any:
     """Import and return the dataset, task, space or presenter that has this name.
 

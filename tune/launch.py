@@ -151,7 +151,7 @@ def open_sweep(folder: Location, manifest: Manifest, started: float | None = Non
         started = (asked if started is None else started) + time.monotonic() - asked  # a wait for the lease is free
         stored = store.load(MANIFEST, Manifest)
         merged = _merge(stored, manifest, store.location) if stored else manifest
-        if stored and stored.spec.get("halving"):
+        if stored and stored.halving:
             _check_can_change(Sweep(folder), merged)
         store_clouds(store, merged.data)
         store.save(MANIFEST, merged)

@@ -17,7 +17,7 @@ from pointsea.records.store import Store
 from pointsea.records.sweep import GENOTYPE, MANIFEST, Sweep
 from pointsea.settings import Flat, RetrainRecipe, as_text, flatten
 from pointsea.tune.space import flatten_space
-from pointsea.tune.spec import method_of_genotype
+from pointsea.tune.spec_settings import method_of_genotype
 from pointsea.yaml_file import MAX_SPEC_BYTES
 
 

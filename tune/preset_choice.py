@@ -16,7 +16,8 @@ from pointsea.errors import InputError
 from pointsea.settings import Flat, Settings, as_list, as_text, flatten
 from pointsea.tune.origins import find_genotype
 from pointsea.tune.space import flatten_space
-from pointsea.tune.spec import Spec, method_of_genotype
+from pointsea.tune.spec import Spec
+from pointsea.tune.spec_settings import method_of_genotype
 
 if TYPE_CHECKING:
     from pointsea.spaces.space import Space, Stated  # which imports torch
@@ -56,11 +57,6 @@ def _task(raw: Mapping[str, Any], defaults: Flat) -> str:
     return str((defaults | flatten(raw.get("settings", {})))["task"])
 
 
-def _is_built_in(kind: registry.Kind, name: object) -> bool:
-    entry = registry.registered(kind).get(str(name))
-    return entry is not None and entry.module.startswith("pointsea.")
-
-
 def default_preset(raw: Mapping[str, Any], defaults: Flat) -> str:
     """Return `fast` for a user's own data, and `cpu` for a built-in dataset or a plug-in's task or search space.
 
@@ -71,8 +67,9 @@ def default_preset(raw: Mapping[str, Any], defaults: Flat) -> str:
     stated, datasets = _stated(raw), _entries(as_list(raw.get("datasets", Spec.model_fields["datasets"].default)))
     methods = [_base_method(raw), *stated.get("method", ()), *raw.get("methods", {})]
     methods += filter(None, map(method_of_genotype, stated.get("genotype", ())))
-    has_preset = _is_built_in("task", _task(raw, defaults)) and all(_is_built_in("space", name) for name in methods)
-    is_own_data = not any(_is_built_in("dataset", name) for name in datasets)
+    has_preset = registry.is_built_in("task", _task(raw, defaults))
+    has_preset &= all(registry.is_built_in("space", name) for name in methods)
+    is_own_data = not any(registry.is_built_in("dataset", name) for name in datasets)
     return OWN_DATA_PRESET if has_preset and is_own_data else GENERAL_PRESET
 
 

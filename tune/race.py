@@ -11,7 +11,8 @@ from pointsea.records.sweep import Sweep
 from pointsea.settings import Flat
 from pointsea.trial.job import Leg
 from pointsea.tune.searcher import Entry, History, RungScore, Searcher
-from pointsea.tune.spec import Halving, Spec
+from pointsea.tune.spec import Spec
+from pointsea.tune.spec_sections import Halving
 
 _CLOSING_SECONDS = 3.0  # after the last trial, to stop Ray and write the tables
 

@@ -8,7 +8,7 @@ import ray
 from ray.util import placement_group, remove_placement_group
 
 from pointsea.errors import InputError
-from pointsea.tune.spec import Resources
+from pointsea.tune.spec_sections import Resources
 
 MOST_CPUS_A_GPU_TRIAL = 4
 

@@ -2,19 +2,20 @@
 
 import json
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Mapping
 from operator import attrgetter
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic import Field, ValidationError, field_validator
 
 from pointsea import registry
 from pointsea.data.splits import MAX_FOLDS
 from pointsea.errors import InputError, describe, unknown
 from pointsea.records.schema import Cost, Quantity, Stage, describe_changes, label
-from pointsea.settings import MAX_WHOLE_NUMBER, Flat, Settings, Strict, flatten
+from pointsea.settings import Flat, Settings, Strict, flatten
 from pointsea.tune import space as spaces
+from pointsea.tune.spec_sections import Halving, Resources
+from pointsea.tune.spec_settings import ablation_rows, shared_settings, with_method, written_out
 
 # factor -> the row's label -> the settings that it changes
 Ablation = dict[str, dict[str, Flat]]
@@ -23,64 +24,7 @@ Ablation = dict[str, dict[str, Flat]]
 OPERATIONAL = {"data", "samples", "resources", "time_budget_minutes", "checkpoint_seconds", "keep_checkpoints"}
 OPERATIONAL |= {"total_minutes"}
 
-MAX_RUNGS = 20
-
 _log = logging.getLogger(__name__)
-
-
-class Resources(Strict):
-    """What one trial reserves on Ray. A value that is left out is chosen to suit the cluster.
-
-    Attributes:
-        cpus: The cores of one trial, which uses as many threads.
-        gpus: The share of a GPU that one trial gets, from 0 to 1. By default it gets a whole one if Ray has any.
-        max_concurrent: The most trials that may run at once.
-    """
-
-    cpus: int | None = Field(None, ge=1)
-    gpus: float | None = Field(None, ge=0, le=1)
-    max_concurrent: int | None = Field(None, ge=1)
-
-
-class Halving(Strict):
-    """Asynchronous successive halving: configs pause at rungs, and only the best of each rung train on.
-
-    Attributes:
-        seconds: For each rung, the seconds for which a trial has trained by then, such as `[10, 30, 90]`.
-        epochs: The same in epochs, in place of `seconds`. Lengths then do not depend on the machine, but a slow
-            network gets more time than a fast one.
-        factor: One in so many configs of a rung goes on to the next. With 1, all do.
-        final_share: The share of `total_minutes` that is kept for training the winner on.
-    """
-
-    seconds: list[Annotated[float, Field(gt=0, le=1e8, strict=True)]] = Field([], max_length=MAX_RUNGS)
-    epochs: list[Annotated[int, Field(ge=1, le=MAX_WHOLE_NUMBER, strict=True)]] = Field([], max_length=MAX_RUNGS)
-    factor: float = Field(3, ge=1, strict=True)
-    final_share: float = Field(0, ge=0, lt=1, strict=True)
-
-    @model_validator(mode="after")
-    def _rungs_rise(self) -> Self:
-        if bool(self.seconds) == bool(self.epochs):
-            raise ValueError("list the rungs under either seconds or epochs, such as seconds: [10, 30, 90]")
-        if any(low >= high for low, high in pairwise(self.rungs)):
-            raise ValueError(f"each rung is the whole training so far, so {self.unit} must rise: {self.rungs}")
-        return self
-
-    @property
-    def rungs(self) -> Sequence[float]:
-        """The length of training by each rung, in `unit`."""
-        return self.seconds or self.epochs
-
-    @property
-    def mean_length(self) -> float:
-        """How long a config trains on average, in `unit`, without any final training."""
-        legs = pairwise([0, *self.rungs])
-        return sum((high - low) / self.factor**rung for rung, (low, high) in enumerate(legs))
-
-    @property
-    def unit(self) -> Literal["seconds", "epochs"]:
-        """What `rungs` counts."""
-        return "seconds" if self.seconds else "epochs"
 
 
 class Spec(Strict):
@@ -181,7 +125,7 @@ class Spec(Strict):
         Raises:
             InputError: A key is unknown, a value is invalid, or two keys cannot go together.
         """
-        given = defaults | _with_method(flatten(raw.get("settings", {})))
+        given = defaults | with_method(flatten(raw.get("settings", {})))
         method = given.get("method", Settings.model_fields["method"].default)
         types = registry.load("space", method).settings.types()
         for key in raw:
@@ -197,7 +141,9 @@ class Spec(Strict):
             if cost not in get_args(Cost):
                 raise unknown("limit", cost, get_args(Cost))
         preset = str(raw.get("preset", cls.model_fields["preset"].default))
-        ablate = {str(factor): _rows(str(factor), rows, types) for factor, rows in raw.get("ablate", {}).items()}
+        ablate = {
+            str(factor): ablation_rows(str(factor), rows, types) for factor, rows in raw.get("ablate", {}).items()
+        }
         rows = [row for variants in ablate.values() for row in variants.values()]
         for row in rows:
             if row.get("method") == method and len(row) > 1:
@@ -205,9 +151,9 @@ class Spec(Strict):
         by_method = {str(name): settings for name, settings in raw.get("methods", {}).items()}
         compared = dict.fromkeys([*by_method, *(str(row.get("method", method)) for row in rows)])
         sections = {
-            "settings": _written_out(method, preset, given, by_method.get(method, {})),
+            "settings": written_out(method, preset, given, by_method.get(method, {})),
             "methods": {
-                other: _written_out(other, preset, _shared(given, other), by_method.get(other, {}))
+                other: written_out(other, preset, shared_settings(given, other), by_method.get(other, {}))
                 for other in compared
                 if other != method
             },
@@ -375,50 +321,3 @@ class Spec(Strict):
             raise InputError("halving.final_share is a share of total_minutes, so give that too")
         if halving.final_share and self.objectives != ["score"]:
             raise InputError("halving.final_share trains one winner, so there is no Pareto set: give costs as limits")
-
-
-def method_of_genotype(name: object) -> str | None:
-    """Return the method that has a genotype of this name, if any has."""
-    methods = registry.registered("space") if isinstance(name, str) else ()
-    return next((method for method in methods if name in registry.load("space", method).named_genotypes), None)
-
-
-def _with_method(settings: Flat) -> Flat:
-    """Add the method that the settings imply by naming one of its genotypes."""
-    method = None if "method" in settings else method_of_genotype(settings.get("genotype"))
-    return settings | {"method": method} if method else settings
-
-
-def _written_out(method: str, preset: str, given: Flat, for_method: Any) -> Flat:
-    """Return a method's preset for the task, overlaid with the spec's `settings` and then its entry in `methods`."""
-    space = registry.load("space", method)
-    if not isinstance(for_method, Mapping):
-        raise InputError(f"methods: {method} must hold settings")
-    if preset not in space.presets:
-        raise unknown("preset", preset, space.presets)
-    for_task = space.task_presets.get((preset, str(given["task"])), {})
-    return space.presets[preset] | for_task | given | flatten(for_method) | {"method": method}
-
-
-def _shared(given: Flat, method: str) -> Flat:
-    """Return the given settings that another method takes over: all that it has too, except those on how to search."""
-    known = registry.load("space", method).settings.types().keys() - {"genotype"}
-    shared = {key for key in known if key in ("search.dataset", "search.seed") or not key.startswith("search.")}
-    return {key: value for key, value in given.items() if key in shared}
-
-
-def _rows(factor: str, rows: Any, types: Mapping[str, Any]) -> dict[str, Flat]:
-    """Read the rows of one factor: a setting with a list of values, or any other name with named rows of settings."""
-    if factor in types and isinstance(rows, list) and rows:
-        return {json.dumps(value, default=str): _with_method({factor: value}) for value in rows}
-    if factor not in types and isinstance(rows, list):
-        raise unknown("setting in ablate", factor, types)
-    if factor in types or not isinstance(rows, Mapping) or not rows:
-        needed = "a list of values" if factor in types else "named rows of settings"
-        raise InputError(f"ablate: {factor} needs {needed}")
-    for name, changes in rows.items():
-        if not isinstance(changes or {}, Mapping):
-            raise InputError(
-                f"ablate: row {name} of {factor} must hold settings. Write a setting's name with dots: retrain.k"
-            )
-    return {str(name): _with_method(flatten(changes or {})) for name, changes in rows.items()}

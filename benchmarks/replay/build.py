@@ -64,10 +64,8 @@ def train_leg(training, start, stop):
 
 def score_on_test(training):
     """Return the plain test score that a trial would record if it ended here."""
-    swap = training.average.swap if training.average else lambda: None
-    swap()
-    (scorer := Scorer(training.model.eval(), training.problem, training.framing)).score("test")
-    swap()
+    with training.for_scoring() as model:
+        (scorer := Scorer(model, training.problem, training.framing)).score("test")
     return scorer.scores["test"].metrics[training.problem.task.score_name()]
 
 

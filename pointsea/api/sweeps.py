@@ -130,7 +130,7 @@ def run_manifest(
         from pointsea.tune.callbacks import check_callbacks
 
         check_callbacks(callbacks)
-    if has_winner := (manifest.spec.get("halving") or {}).get("final_share"):
+    if has_winner := manifest.halving.get("final_share"):
         refuse_others_files(Store.for_output(folder), manifest, search_only=False)
     with open_sweep(folder, manifest, started) as schedule:
         if retry_failed:

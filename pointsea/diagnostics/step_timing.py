@@ -18,10 +18,10 @@ from pointsea.data.files.names import NORMALS, channel_names
 from pointsea.ops.clock import median_seconds
 from pointsea.ops.device import is_gpu
 from pointsea.settings import Settings
+from pointsea.training.graphed_step import STEPS_BEFORE_RECORDING
 from pointsea.training.learner import Learner
 from pointsea.training.machine import pick_precision
 from pointsea.training.problem import Problem
-from pointsea.training.replay import STEPS_BEFORE_RECORDING
 from pointsea.training.retrain import Retraining
 
 BenchJob = Literal["search", "retrain", "infer"]

@@ -170,6 +170,11 @@ class Manifest(BaseModel):
         return self.samples * self.trials_a_config
 
     @property
+    def halving(self) -> dict[str, Any]:
+        """The spec's `halving`. It is empty if the sweep has none."""
+        return self.spec.get("halving") or {}
+
+    @property
     def keeps_ledger(self) -> bool:
         """Whether the sweep's folder has a `Ledger`, as `samples` alone does not say when the sweep ends."""
         return any(self.spec.get(key) for key in ("halving", "limits", "total_minutes"))

@@ -23,12 +23,6 @@ _COMPARED_CLOUDS, _COMPARED_POINTS = 64, 256
 _ALIGNING_GAIN = 0.05  # the share of the points by which aligned shapes must agree better
 
 
-def _is_built_in(name: str) -> bool:
-    """Return whether a dataset comes with pointsea, and so has a published protocol to keep."""
-    is_registered = name in registry.registered("dataset")
-    return is_registered and type(registry.load("dataset", name)).__module__.startswith("pointsea.")
-
-
 def _frequencies(dataset: Dataset, per_point: bool) -> NDArray[np.float64]:
     """Return the share of each class that occurs outside the test split."""
     counts = class_counts(dataset, np.concatenate([dataset.splits["train"], dataset.splits["val"]]), per_point).sum(0)
@@ -65,7 +59,8 @@ def suited_settings(task: str, datasets: Mapping[str, Dataset]) -> Flat:
         task: The name of the sweep's task.
         datasets: The datasets that it retrains on, by name. If one is a built-in benchmark, nothing is changed.
     """
-    if task not in ("classification", "parts", "scenes") or any(map(_is_built_in, datasets)):
+    has_protocol = any(registry.is_built_in("dataset", name) for name in datasets)  # a published one, which is kept
+    if task not in ("classification", "parts", "scenes") or has_protocol:
         return {}
     if any(registry.load("task", task).lacks(dataset) for dataset in datasets.values()):
         return {}  # the sweep will be refused, with the reason

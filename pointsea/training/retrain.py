@@ -1,7 +1,8 @@
 """Trains a genotype's network, from scratch or from a trained model's weights, and scores it once at the end."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,12 @@ from pointsea.settings import Settings
 from pointsea.training.batch_loader import BatchLoader
 from pointsea.training.cost import calibration_clouds, cost_cloud, measure_cost
 from pointsea.training.fine_tuning import about_after, copy_weights, freeze_body
+from pointsea.training.graphed_step import GraphedStep
 from pointsea.training.learner import Learner
 from pointsea.training.model import Model
 from pointsea.training.norm_warm_up import NormWarmUp
 from pointsea.training.optimiser import WeightAverage, WeightOptimiser
 from pointsea.training.problem import Problem
-from pointsea.training.replay import Replay
 from pointsea.training.scoring import Scorer, quick_score_and_loss
 
 
@@ -60,7 +61,7 @@ class Retraining(Learner):
             fresh = copy_weights(init, self.model)
             self._frozen = freeze_body(self.model.network, fresh) if settings.retrain.freeze else []
         self._start_training()
-        self._norms, self._replay = NormWarmUp(self.model), Replay(self.model.network, problem)
+        self._norms, self._graphed = NormWarmUp(self.model), GraphedStep(self.model.network, problem)
         splits = problem.dataset.splits
         self.samples = np.concatenate([splits["train"], splits["val"]]) if self.refit else splits["train"]
         self.batches = BatchLoader(self, "weights", self.training_samples(self.samples))
@@ -83,7 +84,7 @@ class Retraining(Learner):
         done = epoch * self.steps_per_epoch + step
         self.model.network.progress = done / self.weights.total_steps
         momentum, batches = self._norms.set_step(done), self.batches.micro_batches(epoch, step)
-        loss = self._replay(self._learn, batches, self.weights.rate(done), mode=momentum)
+        loss = self._graphed(self._learn, batches, self.weights.rate(done), mode=momentum)
         if self.average:
             self.average.update(done)
         return loss
@@ -97,13 +98,20 @@ class Retraining(Learner):
         if self.average:
             self.average.swap()
 
+    @contextmanager
+    def for_scoring(self) -> Iterator[Model]:
+        """Yield the model in eval mode, with its averaged weights if it has any. Training can go on afterwards."""
+        self._swap_average()
+        try:
+            yield self.model.eval()
+        finally:
+            self._swap_average()
+
     def validate(self) -> EpochResult:
         if self.refit:  # the validation samples are training data, and their score would mislead
             return EpochResult(val_score=None)
-        self._swap_average()
-        result = EpochResult(val_score=self.validation_score(self.model.eval()))
-        self._swap_average()
-        return result
+        with self.for_scoring() as model:
+            return EpochResult(val_score=self.validation_score(model))
 
     def begin_leg(self, start: int, stop: int) -> None:
         """Run a whole schedule of learning rates from step `start` up to `stop`, whatever `retrain.epochs` is."""
@@ -112,10 +120,8 @@ class Retraining(Learner):
 
     def rung_scores(self) -> tuple[float | None, float | None]:
         """Return the validation score and loss by which successive halving compares configs."""
-        self._swap_average()
-        scores = quick_score_and_loss(self.model.eval(), self.problem, self.framing)
-        self._swap_average()
-        return scores
+        with self.for_scoring() as model:
+            return quick_score_and_loss(model, self.problem, self.framing)
 
     def result(self, final: bool = True) -> Result:
         """End the training: put the averaged weights into `model`, and return its scores and costs. Call it once.

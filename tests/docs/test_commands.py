@@ -50,6 +50,7 @@ BRIEF_BENCHMARKS = {
     "simulated_steps": "--quick",
     "scene_feed": "--scenes 2 --step-seconds 0",
     "ground": "--copies 1",
+    "halving": "--configs 5",
     "folds": "--files 200",
     "fold_tables": "--trials 10 --clouds 50",
     "balance": "--seeds 1 --balance weights --set retrain.epochs=1 --set retrain.subset=0.1",

@@ -10,7 +10,7 @@ from pointsea.spaces.pointseanet.halving import SuccessiveHalving
 from pointsea.spaces.pointseanet.sampling import draw_finalists, uniform
 from pointsea.spaces.pointseanet.search import BilevelSearch
 from pointsea.spaces.pointseanet.space import POINTSEANET
-from pointsea.training import norm_warm_up, replay
+from pointsea.training import graphed_step, norm_warm_up
 from pointsea.training.retrain import Retraining
 
 STEPS, _VALIDATED = 12, 10  # a validation comes after the tenth step
@@ -56,7 +56,9 @@ def _trained(case, device):
         return [torch.cat([value.flatten().float().cpu() for value in part]) for part in parts]
 
     before, losses = state(), []
-    with mock.patch.object(replay.Replay, "_record", autospec=True, side_effect=replay.Replay._record) as record:
+    with mock.patch.object(
+        graphed_step.GraphedStep, "_record", autospec=True, side_effect=graphed_step.GraphedStep._record
+    ) as record:
         for done in range(STEPS):
             losses.append(learner.step(*divmod(done, learner.steps_per_epoch)))
             if done + 1 == _VALIDATED:
@@ -68,7 +70,7 @@ def _trained(case, device):
 def assert_replays_equal_steps(case, device, tolerance):
     with mock.patch.object(norm_warm_up, "_WINDOW_RATIO", 0.4):  # so that BatchNorm's momentum settles in four steps
         losses, moved, graphs = _trained(case, device)
-        with mock.patch.object(replay, "_has_room", return_value=False):
+        with mock.patch.object(graphed_step, "_has_room", return_value=False):
             expected_losses, expected_moves, no_graphs = _trained(case, device)
     assert (graphs, no_graphs) == ({Retraining: 1, BilevelSearch: 2, SuccessiveHalving: 3}[CASES[case][0]], 0)
     torch.testing.assert_close(losses, expected_losses, rtol=tolerance, atol=0)

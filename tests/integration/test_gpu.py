@@ -16,7 +16,7 @@ from pointsea.ops.cuda import race
 from pointsea.records.sweep import Sweep
 from pointsea.spaces.pointseanet.halving import SuccessiveHalving
 from pointsea.spaces.pointseanet.search import BilevelSearch
-from pointsea.training.replay import Replay
+from pointsea.training.graphed_step import GraphedStep
 from pointsea.training.retrain import Retraining
 from pointsea.trial.runner import TrialRunner
 from tests.helpers import scheduled
@@ -46,7 +46,7 @@ def with_waits(mode, function):
 def steps_that_may_not_wait():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(race, "_race", with_waits("default", race._race))
-        patch.setattr(Replay, "_record", with_waits("default", Replay._record))
+        patch.setattr(GraphedStep, "_record", with_waits("default", GraphedStep._record))
         for learner in (BilevelSearch, SuccessiveHalving, Retraining):
             patch.setattr(learner, "step", with_waits("error", learner.step))
         yield

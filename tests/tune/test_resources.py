@@ -4,7 +4,7 @@ import pytest
 
 from pointsea import InputError
 from pointsea.tune.resources import Reservation, reserve, slots
-from pointsea.tune.spec import Resources
+from pointsea.tune.spec_sections import Resources
 
 HEAD, CPUS, GPUS = {"memory": 1}, {"CPU": 16}, {"CPU": 12, "GPU": 4}
 

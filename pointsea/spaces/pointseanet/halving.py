@@ -19,11 +19,11 @@ from pointsea.spaces.pointseanet.settings import SearchSettings
 from pointsea.spaces.pointseanet.skeletons import build_network
 from pointsea.spaces.space import Work
 from pointsea.training.batch_loader import BatchLoader
+from pointsea.training.graphed_step import GraphedStep
 from pointsea.training.learner import Learner
 from pointsea.training.norm_warm_up import NormWarmUp
 from pointsea.training.optimiser import WeightOptimiser
 from pointsea.training.problem import Problem
-from pointsea.training.replay import Replay
 
 _WARMUP_STEPS = 12
 
@@ -53,7 +53,7 @@ class SuccessiveHalving(Learner, Work):
             network.load_state_dict(common, strict=False)
         self.optimisers = [WeightOptimiser(network, recipe, steps) for network in self.networks]
         self._norms = [NormWarmUp(network) for network in self.networks]
-        self._replays = [Replay(network, problem) for network in self.networks]
+        self._graphed = [GraphedStep(network, problem) for network in self.networks]
         self.losses = torch.zeros(len(self.sizes), len(finalists), device=problem.device)
         self.state = {"networks": nn.ModuleList(self.networks), "weights": nn.ModuleList(self.optimisers)}
         self.state["losses"] = nn.Module()
@@ -87,7 +87,7 @@ class SuccessiveHalving(Learner, Work):
         batches, lr = self.batches.micro_batches(*divmod(done, self.batches.steps)), self.optimisers[0].rate(done)
         for number in self._running:
             momentum = self._norms[number].set_step(done)
-            losses.append(self._replays[number](partial(self._learn, number), batches, lr, mode=momentum))
+            losses.append(self._graphed[number](partial(self._learn, number), batches, lr, mode=momentum))
             if done >= self.steps_per_epoch // 2:  # before that, the head learns and the cell hardly matters
                 self.losses[epoch, number] += losses[-1]
         return torch.stack(losses).nan_to_num(torch.inf, torch.inf).min()

@@ -26,10 +26,10 @@ from pointsea.spaces.pointseanet.settings import SearchSettings
 from pointsea.spaces.pointseanet.skeletons import build_supernet
 from pointsea.spaces.space import GenotypeJson, Work
 from pointsea.training.batch_loader import BatchLoader
+from pointsea.training.graphed_step import GraphedStep
 from pointsea.training.learner import Learner
 from pointsea.training.optimiser import Optimiser, WeightOptimiser
 from pointsea.training.problem import Problem
-from pointsea.training.replay import Replay
 
 CALIBRATION_STEPS = 6  # the batches on which BatchNorm's statistics are measured before a validation
 
@@ -85,7 +85,10 @@ class BilevelSearch(Learner, Work):
         self.steps_per_epoch = min(self.weight_batches.steps, self.architecture_batches.steps)
         self.weights = WeightOptimiser(self.supernet, settings, self.steps_per_epoch * settings.epochs)
         self.architecture = Optimiser(self.logits, "adam", 0.5, settings.arch_weight_decay)
-        self._replay_weights, self._replay_architecture = Replay(self.supernet, problem), Replay(self.supernet, problem)
+        self._graphed_weights, self._graphed_architecture = (
+            GraphedStep(self.supernet, problem),
+            GraphedStep(self.supernet, problem),
+        )
         self.state = {
             "supernet": self.supernet,
             "logits": self.logits,
@@ -118,10 +121,10 @@ class BilevelSearch(Learner, Work):
         settings, done = self.settings, epoch * self.steps_per_epoch + step
         drawn = explorations(self.ruled_out.shape, settings.epsilon, self.random("epsilon", epoch, step))
         batches, lr = self.weight_batches.micro_batches(epoch, step), self.weights.rate(done)
-        loss = self._replay_weights(self._learn_weights, batches, lr, to_device(drawn, self.problem.device))
+        loss = self._graphed_weights(self._learn_weights, batches, lr, to_device(drawn, self.problem.device))
         if done >= int(settings.arch_warmup * self.weights.total_steps):
             batches = self.architecture_batches.micro_batches(epoch, step)
-            self._replay_architecture(self._learn_architecture, batches, settings.arch_lr)
+            self._graphed_architecture(self._learn_architecture, batches, settings.arch_lr)
         return loss
 
     def _learn_weights(self, batches: Sequence[Batch], lr: Scalar, drawn: Tensor) -> Tensor:

@@ -36,7 +36,7 @@ class _Recording:
 _recordings: WeakValueDictionary[int, _Recording] = WeakValueDictionary()
 
 
-class Replay:
+class GraphedStep:
     """Calls a function that trains for one step. With `cuda_graphs`, a GPU replays steps whose shape keeps coming up.
 
     A graph repeats the kernels without running the function's Python again. So all that differs between steps must
